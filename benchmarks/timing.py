@@ -1,0 +1,52 @@
+"""Timing JAX and PyTorch code the same way, and printing the result."""
+
+import importlib.metadata
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+
+def _finish(result: Any) -> None:
+    jax.block_until_ready(result)
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def _seconds_per_call(call: Callable[[], Any], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = call()
+    _finish(result)
+    return (time.perf_counter() - start) / calls
+
+
+def milliseconds(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, float]:
+    """Each contender's median time after a warm-up. Rounds alternate, so that drift hits all alike."""
+    calls = {}
+    for name, call in contenders.items():
+        _finish(call())
+        # Bursts of 50 ms hide the cost of dispatch and of waiting for the device.
+        calls[name] = max(1, min(200, int(0.05 / _seconds_per_call(call, 1))))
+    times = [
+        {name: _seconds_per_call(call, calls[name]) for name, call in contenders.items()}
+        for _ in range(rounds)
+    ]
+    return {name: 1e3 * statistics.median(row[name] for row in times) for name in contenders}
+
+
+def report(benchmark: str, **figures: Any) -> None:
+    """Prints one JSON line, with the hardware and the versions."""
+    loaded = [name for name in ("jax", "triton", "torch", "transformers") if name in sys.modules]
+    setting = {
+        "device": jax.devices()[0].device_kind,
+        "cores": len(os.sched_getaffinity(0)),
+        "versions": {name: importlib.metadata.version(name) for name in loaded},
+    }
+    print(json.dumps({"benchmark": benchmark, **figures, **setting}), flush=True)

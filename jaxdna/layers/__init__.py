@@ -1,0 +1,1 @@
+"""Linen layers, each written once for all models."""

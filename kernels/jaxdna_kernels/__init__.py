@@ -1,0 +1,1 @@
+"""Fused kernels as pure functions on arrays. Each subpackage exports its entry points."""

@@ -1,0 +1,86 @@
+"""The one way to launch a Triton kernel: through jax-triton, or in Triton's interpreter."""
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxdna_kernels.backends import gpu, interpreting
+
+_interpreter_lock = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    grid: tuple[int, ...]
+    integers: tuple[int, ...]
+    outputs: tuple[jax.ShapeDtypeStruct, ...]
+    num_warps: int
+    num_stages: int
+    constants: dict[str, Any]
+
+
+def launch(
+    kernel: Any,
+    *,
+    grid: Sequence[int],
+    inputs: Sequence[Array],
+    integers: Sequence[int] = (),
+    outputs: Sequence[jax.ShapeDtypeStruct],
+    num_warps: int = 4,
+    num_stages: int = 2,
+    **constants: Any,
+) -> Sequence[Array]:
+    """Runs `kernel(*inputs, *integers, *outputs, **constants)` and returns the outputs.
+
+    Outputs start undefined. `integers` cause no recompilation of the kernel, but Triton learns
+    nothing of their alignment: pass strides as constants. There is no gradient; wrap the caller
+    in `jax.custom_vjp`. Only the first axis of `grid` may exceed 65,535.
+    """
+    call = Launch(kernel, tuple(grid), tuple(integers), tuple(outputs), num_warps, num_stages, constants)
+    run = _interpret if interpreting() else run_on_gpu
+    return jax.custom_batching.sequential_vmap(lambda *arrays: run(call, arrays))(*inputs)
+
+
+def run_on_gpu(call: Launch, arrays: Sequence[Array]) -> Sequence[Array]:
+    import jax_triton
+
+    card = gpu()
+    assert card is not None
+    return jax_triton.triton_call(
+        *arrays,
+        *call.integers,
+        kernel=call.kernel,
+        out_shape=call.outputs,
+        grid=call.grid,
+        num_warps=call.num_warps,
+        num_stages=call.num_stages,
+        compute_capability=card.compute_capability,
+        **call.constants,
+    )
+
+
+def _interpret(call: Launch, arrays: Sequence[Array]) -> Sequence[Array]:
+    import torch
+
+    if any(x.dtype == "bfloat16" for x in arrays):
+        raise TypeError("Triton's interpreter computes wrongly in bfloat16; use float32 or float16")
+
+    def on_host(*arrays: Array) -> tuple[np.ndarray, ...]:
+        # Poison shows any element that the kernel fails to write.
+        outputs = tuple(
+            np.full(x.shape, np.nan if np.issubdtype(x.dtype, np.floating) else -1, x.dtype)
+            for x in call.outputs
+        )
+        inputs = [torch.from_numpy(np.array(x, order="C")) for x in arrays]
+        # Masked lanes may overflow harmlessly, as they do on a GPU.
+        with _interpreter_lock, np.errstate(all="ignore"):
+            call.kernel[call.grid](*inputs, *call.integers, *map(torch.from_numpy, outputs), **call.constants)
+        return outputs
+
+    return jax.pure_callback(on_host, call.outputs, *arrays)

@@ -1,0 +1,26 @@
+import os
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+# Triton reads this when it is imported. With a GPU, the same tests run the compiled kernels.
+if shutil.which("nvidia-smi") is None:
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+import jax
+
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real genomes and format samples, which is not part of the repository."""
+    folder = Path(os.environ.get("JAXDNA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real genomes are absent; point JAXDNA_TEST_DATA at them")
+    return folder

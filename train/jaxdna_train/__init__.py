@@ -1,0 +1,1 @@
+"""Training: objectives, optimisers, the jitted step and the loop."""
