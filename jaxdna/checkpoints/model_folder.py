@@ -1,0 +1,117 @@
+"""Our own format: a folder with `model.json` and the safetensors file that it names.
+
+Replacing `model.json` is the one step that switches from the old model to the new, so a save
+that stops anywhere leaves a whole model.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors.numpy
+from jaxtyping import PyTree
+
+from jaxdna import presets
+from jaxdna.atomic import PARTIAL_SUFFIX, whole_file
+from jaxdna.checkpoints.variables import abstract_variables, check_shapes, flatten, unflatten
+from jaxdna.errors import UserError
+from jaxdna.models.base import ModelConfig
+
+MANIFEST = "model.json"
+FORMAT = "jaxdna-model"
+VERSION = 1
+
+_LOCK = ".lock"
+# The last pattern is safetensors' own temporary file.
+_WEIGHTS_AND_LEFTOVERS = ("weights-????????.safetensors", f".*{PARTIAL_SUFFIX}", ".tmp??????")
+
+
+def save_model(folder: str | os.PathLike[str], config: ModelConfig, variables: PyTree) -> None:
+    """Writes a model to a new or empty folder, or over the model that the folder holds."""
+    folder = Path(folder).resolve()
+    _check_replaceable(folder)
+    tensors = {name: np.asarray(leaf, order="C") for name, leaf in flatten(variables).items()}
+    weights = _weights_name(tensors)
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "config": config.model_dump(mode="json"),
+        "weights": weights,
+    }
+    target = folder if folder.exists() else folder.with_name(f".{folder.name}{PARTIAL_SUFFIX}")
+    target.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(target / _LOCK):
+        with whole_file(target / weights) as partial:
+            try:
+                safetensors.numpy.save_file(tensors, partial)
+            except safetensors.SafetensorError as error:
+                raise OSError(f"cannot write the weights to {folder}: {error}") from None
+        with whole_file(target / MANIFEST) as partial:
+            partial.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        for file in list(target.iterdir()):
+            if _is_disposable(file) and file.name != weights:
+                file.unlink()
+    if target != folder:
+        target.rename(folder)
+
+
+def read_model(folder: Path) -> tuple[ModelConfig, PyTree]:
+    """The config and the variables, as NumPy arrays."""
+    manifest = _read_manifest(folder)
+    config = presets.model_config(manifest.get("config"), str(folder / MANIFEST))
+    file = folder / Path(str(manifest.get("weights"))).name
+    try:
+        tensors = safetensors.numpy.load_file(file)
+    except FileNotFoundError:
+        # A live run may have saved a newer model since the manifest was read.
+        if _read_manifest(folder) != manifest:
+            return read_model(folder)
+        raise UserError(f"{file} is missing or unreadable; copy the whole model folder again") from None
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{file} is cut off or damaged ({error}); copy it again") from None
+    if _weights_name(tensors) != file.name:
+        raise UserError(f"{file} is damaged: it does not match the checksum in its name; copy it again")
+    check_shapes(tensors, flatten(abstract_variables(config)), str(file))
+    return config, unflatten(tensors)
+
+
+def _weights_name(tensors: Mapping[str, np.ndarray]) -> str:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, checksum)
+    return f"weights-{checksum:08x}.safetensors"
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    file = folder / MANIFEST
+    try:
+        manifest = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{file} is cut off or damaged ({error}); copy it again") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise UserError(f"{file} was not written by jaxdna; choose another folder")
+    if manifest.get("version") != VERSION:
+        raise UserError(
+            f"{file} has format version {manifest.get('version')}, and this jaxdna reads version {VERSION}; "
+            "upgrade jaxdna"
+        )
+    return manifest
+
+
+def _check_replaceable(folder: Path) -> None:
+    if (folder / MANIFEST).is_file():
+        _read_manifest(folder)
+    elif folder.exists() and (
+        not folder.is_dir()
+        or any(file.name != _LOCK and not _is_disposable(file) for file in folder.iterdir())
+    ):
+        raise UserError(f"{folder} exists and is not a jaxdna model; save to a new or empty folder")
+
+
+def _is_disposable(file: Path) -> bool:
+    return file.is_file() and any(map(file.match, _WEIGHTS_AND_LEFTOVERS))

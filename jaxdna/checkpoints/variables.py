@@ -1,0 +1,58 @@
+"""A model's variables as a flat dictionary, and the shapes that a config implies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jaxtyping import Array, PyTree
+
+from jaxdna.errors import UserError
+from jaxdna.layers.execution import Execution
+from jaxdna.models import architecture
+from jaxdna.models.base import ModelConfig
+
+_NAMES_SHOWN = 3
+
+
+def flatten(variables: PyTree) -> dict[str, Any]:
+    """Leaves by their path, such as `params/head/kernel`."""
+    return traverse_util.flatten_dict(variables, sep="/")
+
+
+def unflatten(leaves: Mapping[str, Any]) -> PyTree:
+    return traverse_util.unflatten_dict(dict(leaves), sep="/")
+
+
+def initialise(config: ModelConfig, key: Array) -> PyTree:
+    """Random variables. Under `jit` the forward pass is dead code, and is never compiled."""
+    # Variables do not depend on the backend, and the reference is the quickest to trace.
+    module = architecture(config.architecture)(config, Execution(dtype="float32", backend="reference"))
+    return module.init(key, jnp.zeros((1, 8), jnp.int32))
+
+
+def abstract_variables(config: ModelConfig) -> PyTree:
+    """The shape and type of each variable, with nothing allocated."""
+    return jax.eval_shape(lambda: initialise(config, jax.random.key(0)))
+
+
+def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], where: str) -> None:
+    """Refuses missing, extra and misshapen tensors by name. Both mappings' values have a `shape`."""
+    problems = {
+        "missing": [name for name in expected if name not in found],
+        "unexpected": [name for name in found if name not in expected],
+        "wrong shape": [
+            f"{name} is {tuple(found[name].shape)}, not {tuple(tensor.shape)}"
+            for name, tensor in expected.items()
+            if name in found and tuple(found[name].shape) != tuple(tensor.shape)
+        ],
+    }
+    listed = [f"{kind}: {_first_few(names)}" for kind, names in problems.items() if names]
+    if listed:
+        raise UserError(f"{where}: the tensors do not fit the model's config; {'; '.join(listed)}")
+
+
+def _first_few(names: list[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,102 @@
+"""What commands print: results on standard output; progress, logs and errors on standard error."""
+
+import contextlib
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Protocol
+
+import typer
+from rich.console import Console
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+# Names of files and records are the user's text, never markup.
+stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+class Advance(Protocol):
+    def __call__(self, amount: float = 1, note: str | None = None) -> None: ...
+
+
+def print_result(result: Mapping[str, Any], as_json: bool) -> None:
+    """Prints one JSON object, or a line for each value with nested keys joined by dots."""
+    if as_json:
+        print(json.dumps(_without_nan(result)))
+        return
+    rows = dict(_rows(result))
+    width = max(map(len, rows), default=0)
+    for key, text in rows.items():
+        stdout.print(f"{key:<{width}}  {text}")
+
+
+@contextlib.contextmanager
+def progress_bar(description: str, total: float | None, completed: float = 0) -> Iterator[Advance]:
+    """Yields `advance(amount=1, note=None)`. Without a total it shows the count so far."""
+    from rich import progress
+
+    count = "{task.completed:,.0f}" + ("" if total is None else "/{task.total:,.0f}")
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn(count),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+        console=stderr,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not stderr.is_terminal,
+    )
+    task = bar.add_task(description, total=total, completed=int(completed), note="")
+
+    def advance(amount: float = 1, note: str | None = None) -> None:
+        bar.update(task, advance=amount)
+        if note is not None:
+            bar.update(task, note=note)
+
+    with bar:
+        yield advance
+
+
+class _LogHandler(logging.Handler):
+    """Prints through the console, which keeps a progress bar below the log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        stderr.print(prefix + record.getMessage())
+
+
+def show_logs() -> None:
+    for package in ("jaxdna", "jaxdna_kernels", "jaxdna_train"):
+        logger = logging.getLogger(package)
+        logger.handlers = [_LogHandler()]
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+
+def _rows(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in result.items():
+        if isinstance(value, Mapping):
+            yield from _rows(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", _text(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.5g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, Mapping):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
