@@ -1,0 +1,65 @@
+"""A dropless mixture of SwiGLU experts: every token reaches every expert that it chose."""
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxdna_kernels.backends import Backend, GpuBackend, Kernel
+from jaxdna_kernels.checking import Example
+from jaxdna_kernels.moe import reference, xla
+
+__all__ = ["KERNEL", "mix_experts"]
+
+
+def mix_experts(
+    x: Float[Array, "... width"],
+    chosen: Int[Array, "... choices"],
+    weights: Float[Array, "... choices"],
+    gate_up: Float[Array, "experts width 2*hidden"],
+    down: Float[Array, "experts hidden width"],
+    *,
+    backend: Backend = "auto",
+) -> Float[Array, "... width"]:
+    """The sum over each token's choices of `weight * (silu(x @ gate) * (x @ up)) @ down`.
+
+    `gate_up` holds the gate's columns first, and has the type of `x`, as does `down`. A choice
+    outside `range(experts)` goes nowhere and costs nothing: use -1 for padding.
+    """
+    experts, hidden, width = down.shape
+    chex.assert_shape(gate_up, (experts, width, 2 * hidden))
+    chex.assert_shape(x, (*chosen.shape[:-1], width))
+    chex.assert_equal_shape([chosen, weights])
+    chex.assert_type([gate_up, down], x.dtype)
+    backend_name = KERNEL.choose(backend)
+    if x.size == 0:
+        return x
+    if backend_name == "triton":
+        from jaxdna_kernels.moe.triton_experts import mix
+    else:
+        mix = {"reference": reference.mix, "xla": xla.mix}[backend_name]
+    chosen = chosen.reshape(-1, chosen.shape[-1]).astype(jnp.int32)
+    weights = weights.reshape(chosen.shape).astype(jnp.float32)
+    return mix(x.reshape(-1, width), chosen, weights, gate_up, down).reshape(x.shape)
+
+
+def _example(dtype: jnp.dtype) -> Example:
+    random = np.random.default_rng(0)
+    tokens, width, hidden, experts = 203, 128, 256, 4
+    # The first expert fills more than one tile, the last stays empty, and the tail is padding.
+    chosen = np.stack([np.zeros(tokens, np.int32), random.integers(1, experts - 1, tokens)], axis=1)
+    chosen[-11:] = -1
+
+    def call(x: Array, weights: Array, gate_up: Array, down: Array, backend: Backend) -> Array:
+        return mix_experts(x, jnp.asarray(chosen), weights, gate_up, down, backend=backend)
+
+    arrays = (
+        jnp.asarray(random.standard_normal((tokens, width)), dtype),
+        jnp.asarray(random.random(chosen.shape), jnp.float32),
+        jnp.asarray(random.standard_normal((experts, width, 2 * hidden)) / width**0.5, dtype),
+        jnp.asarray(random.standard_normal((experts, hidden, width)) / hidden**0.5, dtype),
+    )
+    return Example(call, arrays)
+
+
+KERNEL = Kernel("experts", _example, {"triton": GpuBackend()})
