@@ -42,6 +42,8 @@ def attention(
     batch, length, heads, key_size = q.shape
     radii = _radii(radius, heads, length)
     scale = key_size**-0.5 if scale is None else float(scale)
+    if not scale > 0:
+        raise ValueError(f"scale must be positive, not {scale}")
     module = importlib.import_module(f"{__name__}.{_MODULES[KERNEL.choose(backend)]}")
     if v.size == 0:
         return v

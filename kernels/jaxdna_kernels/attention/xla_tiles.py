@@ -1,0 +1,149 @@
+"""How the XLA path cuts attention into tiles, and its loops over rows, queries and keys."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxdna_kernels.backends import gpu
+
+Arrays = tuple[Array, ...]
+
+
+class Limits(NamedTuple):
+    """The largest tile: on a CPU it should stay in cache, and on a GPU it should fill the card."""
+
+    queries: int
+    keys: int
+    scores: int
+
+
+LIMITS = {"cpu": Limits(512, 1024, 2**19), "gpu": Limits(1024, 8192, 2**27)}
+
+
+class Tiling(NamedTuple):
+    queries: int
+    keys: int
+    one_pass: bool
+    """Whether one tile of keys covers all that a block of queries can see."""
+
+
+class Span(NamedTuple):
+    """A stretch of positions in arrays that hold them along `axis`."""
+
+    first: Array
+    size: int
+
+    def read(self, x: Array, axis: int = 1) -> Array:
+        return jax.lax.dynamic_slice_in_dim(x, self.first, self.size, axis, allow_negative_indices=False)
+
+    def write(self, x: Array, part: Array, axis: int = 1) -> Array:
+        part = part.astype(x.dtype)
+        return jax.lax.dynamic_update_slice_in_dim(x, part, self.first, axis, allow_negative_indices=False)
+
+
+def map_rows(
+    function: Callable[..., Arrays], radii: tuple[int, ...], inputs: Arrays, outputs: Arrays
+) -> Arrays:
+    """Fills `outputs` with `function(tiling, *inputs)`, a few (batch, head) rows at a time.
+
+    Arrays are (batch, length, heads, channels) here. `function` takes and gives them as (rows,
+    length, channels), padded with zeros to suit the tiling.
+    """
+    limits = LIMITS["gpu" if gpu() else "cpu"]
+    first_head = 0
+    for tiling, group in itertools.groupby(_choose_tiling(inputs[0].shape[1], r, limits) for r in radii):
+        heads = range(first_head, first_head := first_head + len(list(group)))
+        most_rows = max(1, limits.scores // (tiling.queries * tiling.keys))
+        outputs = _map_group(function, tiling, heads, most_rows, inputs, outputs)
+    return outputs
+
+
+def _map_group(
+    function: Callable[..., Arrays],
+    tiling: Tiling,
+    heads: Sequence[int],
+    most_rows: int,
+    inputs: Arrays,
+    outputs: Arrays,
+) -> Arrays:
+    batch, length = inputs[0].shape[:2]
+    chunk_heads = _largest_divisor(len(heads), most_rows)
+    chunk_batch = _largest_divisor(batch, most_rows // chunk_heads)
+    head_chunks = len(heads) // chunk_heads
+    padding = (0, 0), (0, max(-length % tiling.queries, tiling.keys - length)), (0, 0)
+
+    def step(index: Array, outputs: Arrays) -> Arrays:
+        row, head = jax.lax.div(index, head_chunks), jax.lax.rem(index, head_chunks)
+        corner = row * chunk_batch, 0, heads[0] + head * chunk_heads, 0
+
+        def read(x: Array) -> Array:
+            sizes = chunk_batch, length, chunk_heads, x.shape[3]
+            part = jax.lax.dynamic_slice(x, corner, sizes, allow_negative_indices=False)
+            return jnp.pad(part.swapaxes(1, 2).reshape(-1, length, x.shape[3]), padding)
+
+        def write(x: Array, rows: Array) -> Array:
+            part = rows[:, :length].reshape(chunk_batch, chunk_heads, length, -1).swapaxes(1, 2)
+            return jax.lax.dynamic_update_slice(x, part.astype(x.dtype), corner, allow_negative_indices=False)
+
+        return tuple(map(write, outputs, function(tiling, *map(read, inputs))))
+
+    return jax.lax.fori_loop(0, batch // chunk_batch * head_chunks, step, outputs)
+
+
+def fold_query_blocks(tiling: Tiling, visit: Callable[[Span, Arrays], Arrays], state: Arrays) -> Arrays:
+    """Folds `visit(block, state)` over the positions of `state[0]`."""
+
+    def step(index: Array, state: Arrays) -> Arrays:
+        return visit(Span(index * tiling.queries, tiling.queries), state)
+
+    return jax.lax.fori_loop(0, state[0].shape[1] // tiling.queries, step, state)
+
+
+def fold_key_tiles(
+    tiling: Tiling,
+    block: Span,
+    low: Array,
+    high: Array,
+    visit: Callable[[Span, Array, Arrays], Arrays],
+    state: Arrays,
+) -> Arrays:
+    """Folds `visit(tile, visible, state)` over the keys low[i] <= j < high[i] of a block's queries."""
+    length = low.shape[1]
+    low, high = block.read(low), block.read(high)
+    first = jnp.min(jnp.where(low < high, low, length))
+
+    def step(index: Array | int, state: Arrays) -> Arrays:
+        # A tile that would pass the row's end moves back, and hides the keys that it repeats.
+        wanted = first + index * tiling.keys
+        tile = Span(jnp.minimum(wanted, length - tiling.keys), tiling.keys)
+        key = tile.first + jnp.arange(tiling.keys)[None, None]
+        return visit(tile, (jnp.maximum(low, wanted) <= key) & (key < high), state)
+
+    if tiling.one_pass:
+        return step(0, state)
+    span = jnp.max(jnp.where(low < high, high, 0)) - first
+    return jax.lax.fori_loop(0, -(-span // tiling.keys), step, state)
+
+
+def _choose_tiling(length: int, radius: int, limits: Limits) -> Tiling:
+    radius = 16 * -(-radius // 16)
+    # A block scores `queries + 2 * radius` keys for each query, so narrow windows want small blocks.
+    queries = _even_part(length, min(limits.queries, max(radius // 4, min(radius, 64), 32)))
+    if queries + 2 * radius >= length:
+        queries, radius = _even_part(length, limits.queries), length
+    window = min(queries + 2 * radius, length)
+    keys = _even_part(window, limits.keys)
+    return Tiling(queries, keys, keys >= window)
+
+
+def _even_part(total: int, most: int) -> int:
+    """The size, rounded up to 16, of the fewest equal parts of at most `most` that cover `total`."""
+    return 16 * -(-total // (16 * -(-total // most)))
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return max(n for n in range(1, min(number, most) + 1) if number % n == 0)
