@@ -7,14 +7,13 @@ if TYPE_CHECKING:
     from jaxdna.errors import UserError
     from jaxdna.model import Model, create, load
 
+__version__ = "0.1.0"
 __all__ = ["Model", "UserError", "create", "load"]
 
 _HOMES = {"Model": "model", "create": "model", "load": "model", "UserError": "errors"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("jaxdna")
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxdna.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'jaxdna' has no attribute {name!r}")

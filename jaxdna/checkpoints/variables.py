@@ -32,6 +32,10 @@ def initialise(config: ModelConfig, key: Array) -> PyTree:
     return module.init(key, jnp.zeros((1, 8), jnp.int32))
 
 
+def random_variables(config: ModelConfig, seed: int) -> PyTree:
+    return jax.jit(initialise, static_argnums=0)(config, jax.random.key(seed))
+
+
 def abstract_variables(config: ModelConfig) -> PyTree:
     """The shape and type of each variable, with nothing allocated."""
     return jax.eval_shape(lambda: initialise(config, jax.random.key(0)))

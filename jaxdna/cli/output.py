@@ -4,10 +4,11 @@ import contextlib
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Protocol
 
 import typer
+from rich import progress
 from rich.console import Console
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
@@ -35,10 +36,27 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
 @contextlib.contextmanager
 def progress_bar(description: str, total: float | None, completed: float = 0) -> Iterator[Advance]:
     """Yields `advance(amount=1, note=None)`. Without a total it shows the count so far."""
-    from rich import progress
+    with _bar("{task.completed:,.0f}" + ("" if total is None else "/{task.total:,.0f}")) as bar:
+        task = bar.add_task(description, total=total, completed=int(completed), note="")
 
-    count = "{task.completed:,.0f}" + ("" if total is None else "/{task.total:,.0f}")
-    bar = progress.Progress(
+        def advance(amount: float = 1, note: str | None = None) -> None:
+            bar.update(task, advance=amount)
+            if note is not None:
+                bar.update(task, note=note)
+
+        yield advance
+
+
+@contextlib.contextmanager
+def file_progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields the `on_progress(done_bytes, total_bytes)` that the readers take."""
+    with _bar("{task.percentage:3.0f}%", transient=True) as bar:
+        task = bar.add_task(description, total=None, note="")
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _bar(count: str, transient: bool = False) -> progress.Progress:
+    return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TextColumn(count),
@@ -46,19 +64,11 @@ def progress_bar(description: str, total: float | None, completed: float = 0) ->
         progress.TimeRemainingColumn(),
         progress.TextColumn("{task.fields[note]}", markup=False),
         console=stderr,
+        transient=transient,
         redirect_stdout=False,
         refresh_per_second=2,
         disable=not stderr.is_terminal,
     )
-    task = bar.add_task(description, total=total, completed=int(completed), note="")
-
-    def advance(amount: float = 1, note: str | None = None) -> None:
-        bar.update(task, advance=amount)
-        if note is not None:
-            bar.update(task, note=note)
-
-    with bar:
-        yield advance
 
 
 class _LogHandler(logging.Handler):

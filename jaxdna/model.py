@@ -1,0 +1,159 @@
+"""A model with its weights, and the two ways to get one."""
+
+import dataclasses
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any, Literal, overload
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
+
+from jaxdna import presets
+from jaxdna.checkpoints import load_model, save_model
+from jaxdna.checkpoints.variables import random_variables
+from jaxdna.data.alphabet import clean_sequence
+from jaxdna.data.tokenizer import Tokenizer
+from jaxdna.errors import UserError
+from jaxdna.layers.execution import Execution
+from jaxdna.models import architecture
+from jaxdna.models.base import MaskedModel, ModelConfig
+from jaxdna.tasks.embed import EmbedOptions, embed, embedding_width
+from jaxdna.tasks.evaluate import EvaluateOptions, evaluate
+from jaxdna.tasks.logits import logits
+
+Sequences = str | Iterable[str]
+Strand = Literal["forward", "reverse", "both"]
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Model:
+    """A Flax module and its variables. In every method a bare string is a list of one sequence."""
+
+    module: MaskedModel
+    variables: PyTree
+
+    @property
+    def config(self) -> Any:
+        return self.module.config
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.module.tokenizer
+
+    def logits(self, sequences: Sequences) -> list[np.ndarray]:
+        """A (length, vocabulary) array for each sequence, in which `<mask>` is one position.
+
+        Take the softmax over the columns `tokenizer.output_ids`.
+        """
+        return logits(self.module, self.variables, _clean(sequences))
+
+    @overload
+    def embed(
+        self,
+        sequences: Sequences,
+        *,
+        pool: Literal["mean", "max"] = "mean",
+        layer: int | None = None,
+        strand: Strand = "forward",
+    ) -> np.ndarray: ...
+
+    @overload
+    def embed(
+        self,
+        sequences: Sequences,
+        *,
+        pool: Literal["none"] | None,
+        layer: int | None = None,
+        strand: Strand = "forward",
+    ) -> list[np.ndarray]: ...
+
+    def embed(
+        self,
+        sequences: Sequences,
+        *,
+        pool: str | None = "mean",
+        layer: int | None = None,
+        strand: Strand = "forward",
+    ) -> np.ndarray | list[np.ndarray]:
+        """An (n, width) array; with `pool="none"`, a (length, width) array for each sequence.
+
+        `layer` counts from 0, and the default is the output of the final norm. `strand="both"`
+        averages a sequence with its reverse complement. A sequence longer than the context goes
+        through in overlapping windows.
+        """
+        settings = {"pool": "none" if pool is None else pool, "layer": layer, "strand": strand}
+        options = presets.validate(EmbedOptions, settings, "embed")
+        rows = list(embed(self.module, self.variables, _clean(sequences), options))
+        if options.pool == "none":
+            return rows
+        if not rows:
+            return np.zeros((0, embedding_width(self.module, self.variables, options.layer)), np.float32)
+        return np.stack(rows)
+
+    def evaluate(
+        self, sequences: Sequences, *, mask_rate: float | None = None, seed: int = 0
+    ) -> dict[str, Any]:
+        """Masks the sequences by the model's recipe, and scores its predictions beside baselines."""
+        options = presets.validate(EvaluateOptions, {"mask_rate": mask_rate, "seed": seed}, "evaluate")
+        return evaluate(self.module, self.variables, _clean(sequences), options)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a model folder, or replaces the model in one."""
+        save_model(folder, self.config, self.variables)
+
+    def __repr__(self) -> str:
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
+        return f"<{type(self.module).__name__}: {parameters:,} parameters, context {self.config.context:,}>"
+
+
+def create(
+    preset: str | os.PathLike[str] | ModelConfig,
+    seed: int = 0,
+    *,
+    backend: str = "auto",
+    dtype: DTypeLike = "auto",
+    attention_backend: str | None = None,
+) -> Model:
+    """A model with random weights, from a config or the `model:` section of a preset or YAML file."""
+    if isinstance(preset, ModelConfig):
+        config = preset
+    else:
+        config = presets.model_config(presets.read(preset).get("model"), os.fspath(preset))
+    module = architecture(config.architecture)(config, _execution(backend, dtype, attention_backend))
+    return Model(module, random_variables(config, operator.index(seed)))
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    backend: str = "auto",
+    dtype: DTypeLike = "auto",
+    attention_backend: str | None = None,
+) -> Model:
+    """Opens a model folder, a run's folder, a Hugging Face folder or the LDARNet authors' .pt file."""
+    execution = _execution(backend, dtype, attention_backend)
+    config, variables = load_model(source)
+    # Moving the arrays one by one frees each as it goes, so the model is never in memory twice.
+    leaves, structure = jax.tree.flatten(variables)
+    del variables
+    for index, leaf in enumerate(leaves):
+        leaves[index] = jax.block_until_ready(jax.device_put(leaf))
+    return Model(architecture(config.architecture)(config, execution), structure.unflatten(leaves))
+
+
+def _execution(backend: str, dtype: DTypeLike, attention_backend: str | None) -> Execution:
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    settings = {"backend": backend, "dtype": name, "attention_backend": attention_backend}
+    return presets.validate(Execution, settings, "the model's options")
+
+
+def _clean(sequences: Sequences) -> Iterator[str]:
+    if isinstance(sequences, str):
+        sequences = [sequences]
+    # A dict would give its keys, and a set's order would not match the result's rows.
+    if not isinstance(sequences, Iterable) or isinstance(sequences, bytes | Mapping | Set):
+        raise UserError(f"give the sequences as a list of strings, not as {type(sequences).__name__}")
+    return (clean_sequence(text, f"sequences[{index}]") for index, text in enumerate(sequences))

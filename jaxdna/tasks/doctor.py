@@ -1,0 +1,118 @@
+"""What this machine offers, and whether each kernel gives right values on it."""
+
+import dataclasses
+import importlib
+import importlib.metadata
+import os
+import pkgutil
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+import jaxdna
+import jaxdna_kernels
+from jaxdna.errors import UserError
+from jaxdna_kernels.backends import BackendError, Kernel, gpu, interpreting
+from jaxdna_kernels.checking import compare
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "triton", "jax-triton", "torch")
+_NVIDIA_SMI_SECONDS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """One backend of one kernel, in one type, against the reference."""
+
+    backend: str
+    dtype: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str
+    error: float | None = None
+    limit: float | None = None
+
+
+def machine() -> dict[str, Any]:
+    try:
+        devices = jax.devices()
+    except RuntimeError as error:
+        raise UserError(f"JAX cannot start: {error}") from None
+    versions = {"jaxdna": jaxdna.__version__, "python": platform.python_version()}
+    return {
+        "versions": versions | {name: _version(name) for name in _LIBRARIES},
+        "platform": devices[0].platform,
+        "devices": [device.device_kind for device in devices],
+        "compilation_cache": jax.config.jax_compilation_cache_dir,  # type: ignore[attr-defined]
+        "warnings": list(_unused_cards()),
+    }
+
+
+def kernels() -> list[Kernel]:
+    packages = [module.name for module in pkgutil.iter_modules(jaxdna_kernels.__path__) if module.ispkg]
+    return [importlib.import_module(f"jaxdna_kernels.{name}").KERNEL for name in packages]
+
+
+def backends(kernel: Kernel) -> dict[str, Any]:
+    """The backend that `auto` takes, and why each unusable one cannot run."""
+    obstacles = {name: backend.obstacle() for name, backend in kernel.gpu_backends.items()}
+    try:
+        default = kernel.choose("auto")
+    except Exception:  # The check on first use has failed; `check` reports how.
+        default = None
+    return {"default": default, "unavailable": {name: why for name, why in obstacles.items() if why}}
+
+
+def planned_checks(kernel: Kernel) -> list[tuple[str, str]]:
+    """Each usable backend, with each type."""
+    usable = ["xla", *(name for name, backend in kernel.gpu_backends.items() if not backend.obstacle())]
+    return [(backend, dtype) for backend in usable for dtype in ("float32", "bfloat16")]
+
+
+def check(kernel: Kernel, backend: str, dtype: str) -> Outcome:
+    """Compares the value and the gradients of the kernel's example with the reference's."""
+    if backend == "triton" and dtype == "bfloat16" and interpreting():
+        return Outcome(backend, dtype, "skipped", "Triton's interpreter has no bfloat16")
+    try:
+        result = compare(kernel.example(jnp.dtype(dtype)), backend)
+    except Exception as error:  # One backend that fails to compile must not hide the others.
+        # A backend may decline float32, but every one must run in the type that a GPU computes in.
+        declined = isinstance(error, BackendError) and dtype == "float32"
+        first_line = str(error).strip().partition("\n")[0]
+        detail = first_line if isinstance(error, BackendError) else f"{type(error).__name__}: {first_line}"
+        return Outcome(backend, dtype, "skipped" if declined else "failed", detail)
+    detail = f"error {result.error:.1e} in {result.what}, limit {result.limit:.1e}"
+    return Outcome(
+        backend, dtype, "passed" if result.passed else "failed", detail, result.error, result.limit
+    )
+
+
+def _version(library: str) -> str | None:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _unused_cards() -> Iterator[str]:
+    if gpu() is not None or shutil.which("nvidia-smi") is None:
+        return
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        cards = subprocess.check_output(query, text=True, timeout=_NVIDIA_SMI_SECONDS).splitlines()
+    except (OSError, subprocess.SubprocessError):
+        yield "nvidia-smi is installed but finds no working card; if there is one, check its driver"
+        return
+    if not cards:
+        return
+    settings = [name for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES") if name in os.environ]
+    if not any(_version(f"jax-cuda{major}-plugin") for major in (12, 13)):
+        cure = "install jaxdna's `cuda` extra"
+    elif settings:
+        cure = f"unset {' and '.join(settings)}"
+    else:
+        cure = "check that the driver is new enough for JAX's CUDA plugin"
+    yield f"this machine has {cards[0]}, but JAX runs on the CPU; {cure}"
