@@ -1,1 +1,5 @@
 """Training: objectives, optimisers, the jitted step and the loop."""
+
+from jaxdna_train.pretraining import pretrain
+
+__all__ = ["pretrain"]

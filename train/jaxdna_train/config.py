@@ -1,53 +1,58 @@
 """The settings of a pre-training run."""
 
-from typing import Annotated, Any, Literal
+import glob
+import itertools
+import math
+from pathlib import Path
+from typing import Annotated, Literal
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from jaxdna.config import Config
+from jaxdna.data.config import DataConfig
 from jaxdna.layers.execution import Execution
-from jaxdna.models import architecture
 from jaxdna.models.base import ModelConfig
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
-class SourceConfig(Config):
-    """One part of the data mix. A bare string stands for its `path`."""
+class BatchedDataConfig(DataConfig):
+    """What to read, and how much of it a step takes. `length` defaults to the model's `context`."""
 
-    path: str
-    """A sequence file, folder, glob or prepared store."""
-    weight: PositiveFloat | None = None
-    """This source's share of the windows; without weights, shares follow size."""
-    intervals: str | None = None
-    """A BED file to which windows are restricted."""
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, values: Any) -> Any:
-        return {"path": values} if isinstance(values, str) else values
-
-
-class DataConfig(Config):
-    sources: tuple[SourceConfig, ...] = ()
-    """Empty means the embedded E. coli genome."""
     root: str | None = None
     """The folder that relative paths start from, in place of the working directory."""
-    length: PositiveInt | None = None
-    """Bases in a window; the model's `context` by default."""
-    batch: PositiveInt = 32
+    batch: Annotated[int, Field(gt=0, le=1_000_000)] = 32
     """Windows in an optimiser step."""
     micro_batch: PositiveInt | None = None
-    """The most windows on the device at once. It trades memory for speed and leaves the result alone."""
-    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.05
-    """The share of each source that is kept from training."""
+    """The most windows on the device at once. It trades speed for memory and leaves the result alone."""
 
-    @pydantic.field_validator("sources", mode="before")
-    @classmethod
-    def _from_one_source(cls, sources: Any) -> Any:
-        return [sources] if isinstance(sources, str | dict) else sources
+    @property
+    def micro_batches(self) -> int:
+        return math.ceil(self.batch / (self.micro_batch or self.batch))
+
+    @property
+    def rows(self) -> int:
+        """Windows in each micro-batch, with the batch shared evenly among them."""
+        return math.ceil(self.batch / self.micro_batches)
+
+    def for_corpus(self) -> DataConfig:
+        sources = tuple(
+            source.model_copy(
+                update={"path": self._rooted(source.path), "bed": source.bed and self._rooted(source.bed)}
+            )
+            for source in self.sources
+        )
+        return DataConfig(
+            **{key: getattr(self, key) for key in DataConfig.model_fields} | {"sources": sources}
+        )
+
+    def _rooted(self, path: str) -> str:
+        if self.root is None:
+            return path
+        root = str(Path(self.root).expanduser())
+        return str(Path(glob.escape(root) if glob.has_magic(path) else root, Path(path).expanduser()))
 
 
 class OptimizerConfig(Config):
@@ -89,7 +94,7 @@ class Stage(Config):
     """A stretch of training with its own data mix, length and schedule."""
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=64)]
-    data: DataConfig = DataConfig()
+    data: BatchedDataConfig = BatchedDataConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     execution: Execution = Execution()
 
@@ -104,19 +109,19 @@ class RunConfig(Config):
     init: str | None = None
     """A model to go on from, in place of random weights and of the `model` section."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    data: DataConfig = DataConfig()
+    data: BatchedDataConfig = Field(BatchedDataConfig(), validate_default=True)
     optimizer: OptimizerConfig = OptimizerConfig()
     execution: Execution = Execution()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
     stages: tuple[Stage, ...] = ()
 
-    @pydantic.field_validator("model", mode="before")
+    @pydantic.field_validator("data")
     @classmethod
-    def _parse_as_its_architecture(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        return architecture(str(values.get("architecture"))).config_type.model_validate(values)
+    def _default_length(cls, data: BatchedDataConfig, info: pydantic.ValidationInfo) -> BatchedDataConfig:
+        if "length" in data.model_fields_set or "model" not in info.data:
+            return data
+        return data.model_copy(update={"length": info.data["model"].context})
 
     @pydantic.field_validator("stages")
     @classmethod
@@ -144,5 +149,8 @@ class RunConfig(Config):
     def steps(self) -> int:
         return sum(stage.optimizer.steps for stage in self.plan)
 
-    def length(self, stage: Stage) -> int:
-        return stage.data.length or self.model.context
+    @property
+    def spans(self) -> list[range]:
+        """The updates of each stage, counted from 0 over the whole run."""
+        ends = list(itertools.accumulate(stage.optimizer.steps for stage in self.plan))
+        return [range(start, end) for start, end in itertools.pairwise([0, *ends])]

@@ -1,0 +1,149 @@
+"""A run's folder: what lies where, and the checks that keep two runs from mixing in it."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+from flax import traverse_util
+
+from jaxdna.atomic import PARTIAL_SUFFIX, whole_file
+from jaxdna.errors import UserError
+from jaxdna_train.checkpoints import saved_steps
+from jaxdna_train.config import RunConfig
+
+FORMAT_VERSION = 1
+
+# These change speed and memory, or rounding at most. Sources are compared by content, not by path.
+_FREE_KEYS = {
+    "data": {"micro_batch", "root", "sources"},
+    "execution": {"remat", "backend", "attention_backend"},
+}
+_LOGGERS = ("jaxdna", "jaxdna_kernels", "jaxdna_train")
+_DIFFERENCES_SHOWN = 8
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "run.json"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self.stages = path / "stages"
+        self.metrics = path / "metrics.jsonl"
+        self.tensorboard = path / "tensorboard"
+        self.plot = path / "loss.png"
+        self.result = path / "result.json"
+
+    def run_under_way(self) -> dict[str, Any] | None:
+        """The record of the run in this folder, if it has saved anything. Refuses other folders."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file; --out takes a folder")
+        if not self.record.exists():
+            others = sorted(path.name for path in self.path.glob("*") if not path.name.startswith("."))
+            if others:
+                raise UserError(
+                    f"{self.path} is not a run's folder and is not empty (it holds {others[0]}); "
+                    "give --out a new folder"
+                )
+            return None
+        try:
+            record = json.loads(self.record.read_bytes())
+            version, _ = record["format_version"], record["data_fingerprints"]
+        except (ValueError, KeyError, TypeError):
+            raise UserError(
+                f"{self.record} is damaged, or is not jaxdna's; give --out a new folder"
+            ) from None
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"{self.record} has format version {version}, not {FORMAT_VERSION}; upgrade jaxdna"
+            )
+        return record if saved_steps(self.checkpoints) or self.model.exists() else None
+
+    def refuse_another_run(self, config: RunConfig, fingerprints: Mapping[str, str] | None = None) -> None:
+        """Compares the config, and each stage's data if given, with the run under way."""
+        record = self.run_under_way()
+        if record is None:
+            return
+        cure = f"or give --out a new folder (with --init {self.path} to go on from this run's model)"
+        before, now = record["fixed_settings"], _fixed_settings(config)
+        # Under other stages or another architecture nearly every key differs, and says nothing more.
+        keys = [key for key in before if key in now and before[key] != now[key]]
+        if keys:
+            listed = [
+                f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}" for key in keys
+            ]
+            if len(listed) > _DIFFERENCES_SHOWN:
+                listed[_DIFFERENCES_SHOWN:] = [f"{len(listed) - _DIFFERENCES_SHOWN} more"]
+            raise UserError(
+                f"{self.path} holds a run with a different config: {'; '.join(listed)}. "
+                f"Resume it with its own settings, {cure}"
+            )
+        for stage, fingerprint in (fingerprints or {}).items():
+            if fingerprint != record["data_fingerprints"][stage]:
+                which = f" of stage {stage}" if config.stages else ""
+                raise UserError(
+                    f"the data{which} has changed since the run in {self.path} began: its sequences, "
+                    f"intervals or weights differ from those of the sources in {self.record}. "
+                    f"Resume it with its own data, {cure}"
+                )
+
+    @contextlib.contextmanager
+    def claim(self, config: RunConfig, fingerprints: Mapping[str, str]) -> Iterator[None]:
+        """Holds the folder for this run. The system drops the lock when the process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"another live run is using {self.path}; wait for it, stop it, or give --out a new folder"
+            ) from None
+        with lock:
+            self.refuse_another_run(config, fingerprints)
+            for partial in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+                if partial.is_file():
+                    partial.unlink()
+            record = {
+                "format_version": FORMAT_VERSION,
+                "config": config.model_dump(mode="json"),
+                "fixed_settings": _fixed_settings(config),
+                "data_fingerprints": dict(fingerprints),
+            }
+            write_json(self.record, record)
+            with _logging_to(self.path / "train.log"):
+                yield
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    with whole_file(path) as file:
+        file.write_text(json.dumps(values, indent=2) + "\n")
+
+
+def _fixed_settings(config: RunConfig) -> dict[str, Any]:
+    """Every setting that can change the result, by the key that `--set` takes."""
+    settings = config.model_dump(mode="json", include={"model", "init", "seed"})
+    settings["stages"] = [stage.name for stage in config.stages]
+    for stage in config.plan:
+        sections = stage.model_dump(mode="json", exclude={"name": True, **_FREE_KEYS})
+        settings |= {f"stages.{stage.name}": sections} if config.stages else sections
+    return traverse_util.flatten_dict(settings, sep=".")
+
+
+@contextlib.contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
+    for logger in levels:
+        logger.addHandler(handler)
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+        handler.close()
