@@ -1,0 +1,165 @@
+"""HybridMoE: a bidirectional encoder with latent attention, and experts between dense layers."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
+
+import flax.linen as nn
+import jax.numpy as jnp
+import pydantic
+from jaxtyping import Array, Int, PyTree
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from jaxdna.data.masking import HYBRIDMOE_MASKING
+from jaxdna.data.tokenizer import HYBRIDMOE_TOKENIZER
+from jaxdna.layers.balancing import BalancingConfig, rebalance
+from jaxdna.layers.execution import Execution
+from jaxdna.layers.experts import ExpertsConfig, MixtureOfExperts
+from jaxdna.layers.feed_forward import GatedFeedForward
+from jaxdna.layers.latent_attention import LatentAttention, LatentAttentionConfig
+from jaxdna.layers.linear import Embedding, Linear
+from jaxdna.layers.norms import RMSNorm
+from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
+from jaxdna_kernels.segments import PADDING
+
+SPARSE = "sparse"
+
+
+class HybridMoEConfig(ModelConfig):
+    architecture: Literal["hybridmoe"] = "hybridmoe"
+    context: PositiveInt = 8192
+    layers: PositiveInt
+    first_dense: NonNegativeInt
+    last_dense: NonNegativeInt
+    """The layers between the first and the last dense ones have experts."""
+    width: PositiveInt
+    dense_width: PositiveInt
+    attention: LatentAttentionConfig
+    experts: ExpertsConfig
+    balancing: BalancingConfig = BalancingConfig()
+    norm_epsilon: PositiveFloat = 1e-6
+    initial_std: PositiveFloat = 0.02
+
+    @pydantic.model_validator(mode="after")
+    def _check_layers(self) -> Self:
+        if self.first_dense + self.last_dense >= self.layers:
+            raise ValueError(
+                f"{self.first_dense} first and {self.last_dense} last dense layers leave "
+                f"none of the {self.layers} for experts"
+            )
+        return self
+
+    @property
+    def stacks(self) -> dict[str, range]:
+        """The layers in each run of equal ones, by the run's name within `params`."""
+        start, stop = self.first_dense, self.layers - self.last_dense
+        runs = {"first": range(start), SPARSE: range(start, stop), "last": range(stop, self.layers)}
+        return {name: layers for name, layers in runs.items() if layers}
+
+
+class Block(nn.Module):
+    """One layer, which has experts if it is given their biases. It returns what `nn.scan` expects."""
+
+    config: HybridMoEConfig
+    execution: Execution
+    keep_output: bool
+
+    @nn.compact
+    def __call__(
+        self, x: Array, valid: Array, bias: Array | None
+    ) -> tuple[Array, tuple[Array | None, Array | None]]:
+        config, std = self.config, self.config.initial_std
+        attend = LatentAttention(config.attention, self.execution, std, name="attention")
+        normalised = RMSNorm(config.norm_epsilon, name="attention_norm")(x)
+        x += attend(normalised, jnp.where(valid, 0, PADDING), jnp.arange(x.shape[1])[None]).astype(x.dtype)
+
+        normalised = RMSNorm(config.norm_epsilon, name="feed_forward_norm")(x)
+        if bias is None:
+            dense = GatedFeedForward(config.dense_width, self.execution, output_std=std, name="feed_forward")
+            y, chosen = dense(normalised), None
+        else:
+            experts = MixtureOfExperts(config.experts, self.execution, std, name="experts")
+            y, chosen = experts(normalised, valid, bias)
+        x += y.astype(x.dtype)
+        return x, (x if self.keep_output else None, chosen)
+
+
+class HybridMoE(MaskedModel):
+    """Besides `params`, the variables hold the `router`'s biases and `balancing`'s running counts.
+
+    `routing` gives the experts of each base as `layer.{i}`, and `statistics` each expert's tokens.
+    """
+
+    config: HybridMoEConfig
+
+    config_type: ClassVar = HybridMoEConfig
+    tokenizer: ClassVar = HYBRIDMOE_TOKENIZER
+    masking: ClassVar = HYBRIDMOE_MASKING
+
+    @nn.compact
+    def __call__(self, ids: Int[Array, "batch length"], *, keep_layers: bool = False) -> ModelOutput:
+        config = self.config
+        loads = (len(config.stacks[SPARSE]), config.experts.routed)
+        bias = self.variable("router", "bias", jnp.zeros, loads, jnp.float32).value
+        if self.is_initializing():
+            self.variable("balancing", "counts", jnp.zeros, loads, jnp.float32)
+
+        # With its bases moved to the front, a row gives the same result wherever its padding was.
+        order = jnp.argsort(ids == self.tokenizer.pad_id, axis=1, stable=True)
+        place = jnp.argsort(order, axis=1)
+        ids = jnp.take_along_axis(ids, order, axis=1)
+        valid = ids != self.tokenizer.pad_id
+
+        def restore(x: Array) -> Array:
+            return x.at[jnp.arange(len(x))[:, None], place].get(unique_indices=True, mode="promise_in_bounds")
+
+        # No row matches `PADDING`, so the pad id's row gets no gradient.
+        embed = Embedding(self.tokenizer.vocabulary_size, config.width, name="embedding")
+        x = embed(jnp.where(valid, ids, PADDING))
+        layers, chosen = {}, {}
+        for name, numbers in config.stacks.items():
+            blocks = nn.scan(
+                nn.remat(Block, prevent_cse=len(numbers) == 1) if self.execution.remat else Block,
+                variable_axes={"params": 0},
+                split_rngs={"params": True},
+                in_axes=(nn.broadcast, 0),
+                length=len(numbers),
+            )(config, self.execution, keep_layers, name=name)
+            x, (outputs, chosen[name]) = blocks(x, valid, bias if name == SPARSE else None)
+            if keep_layers:
+                layers |= dict(zip(numbers, outputs, strict=True))
+
+        hidden = RMSNorm(config.norm_epsilon, name="final_norm")(x)
+        head = Linear(self.tokenizer.vocabulary_size, Execution(dtype="float32"), name="head")
+        routing = zip(config.stacks[SPARSE], chosen[SPARSE], strict=True)
+        return ModelOutput(
+            logits=restore(head(hidden)),
+            hidden=restore(hidden),
+            layers={f"layer.{i}": restore(output) for i, output in layers.items()},
+            statistics={"expert_tokens": nn.one_hot(chosen[SPARSE], config.experts.routed).sum(axis=(1, 2, 3))},
+            routing={f"layer.{i}": restore(experts) for i, experts in routing},
+        )
+
+    @nn.nowrap
+    def flops_per_base(self, length: int, report: Mapping[str, float]) -> float:
+        config = self.config
+        return (
+            config.layers * config.attention.flops_per_base(config.width, length)
+            + len(config.stacks[SPARSE]) * config.experts.flops_per_base(config.width)
+            + (config.first_dense + config.last_dense) * 6 * config.width * config.dense_width
+            + 2 * config.width * self.tokenizer.vocabulary_size
+        )
+
+    @nn.nowrap
+    def report(self, statistics: Mapping[str, Array]) -> dict[str, Array]:
+        """The largest and the smallest share of a layer's routed tokens, averaged over the layers."""
+        tokens = statistics["expert_tokens"]
+        shares = tokens / jnp.maximum(tokens.sum(axis=1, keepdims=True), 1)
+        return {"busiest_expert": shares.max(axis=1).mean(), "idlest_expert": shares.min(axis=1).mean()}
+
+    @nn.nowrap
+    def after_step(self, state: PyTree, statistics: Mapping[str, Array], step: Array) -> PyTree:
+        if not self.config.balancing.enabled:
+            return state
+        before = state["router"]["bias"], state["balancing"]["counts"]
+        bias, counts = rebalance(*before, statistics["expert_tokens"], step, self.config.balancing)
+        return {**state, "router": {"bias": bias}, "balancing": {"counts": counts}}
