@@ -19,6 +19,8 @@ class Execution(Config):
     """Overrides `backend` for attention alone."""
     remat: bool = False
     """Recompute each layer in the backward pass, keeping only its input."""
+    unroll: bool = False
+    """Compile each layer by itself instead of looping: slower to compile, faster to train."""
 
     @property
     def compute_dtype(self) -> jnp.dtype:

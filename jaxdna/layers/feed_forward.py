@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import flax.linen as nn
+import jax
 from jaxtyping import Array, Float
 
 from jaxdna.layers.execution import Execution
@@ -16,9 +17,13 @@ class GatedFeedForward(nn.Module):
     execution: Execution
     activation: Callable[[Array], Array] = nn.silu
     output_std: float = 0.02
+    std: float = 0.02
 
     @nn.compact
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        gate = Linear(self.hidden_width, self.execution, name="gate")(x)
-        up = Linear(self.hidden_width, self.execution, name="up")(x)
-        return Linear(x.shape[-1], self.execution, self.output_std, name="down")(self.activation(gate) * up)
+        x = x.astype(self.execution.compute_dtype)
+        gate = Linear(self.hidden_width, self.execution, self.std, name="gate")(x)
+        up = Linear(self.hidden_width, self.execution, self.std, name="up")(x)
+        # Recomputing the activation is free once fused, and saves keeping three more arrays.
+        hidden = jax.checkpoint(lambda gate, up: self.activation(gate) * up, prevent_cse=False)(gate, up)
+        return Linear(x.shape[-1], self.execution, self.output_std, name="down")(hidden)

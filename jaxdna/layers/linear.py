@@ -1,10 +1,19 @@
 """Projections: float32 parameters, applied in the compute type."""
 
+import itertools
+from collections.abc import Callable
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdna.layers.execution import Execution
+
+
+def uniform(bound: float) -> Callable[..., Array]:
+    """An initialiser between `-bound` and `bound`."""
+    return lambda key, shape: jax.random.uniform(key, shape, minval=-bound, maxval=bound)
 
 
 def project(x: Float[Array, "... i"], kernel: Float[Array, "i o"], execution: Execution) -> Array:
@@ -27,14 +36,42 @@ class Linear(nn.Module):
         return project(x, kernel, self.execution)
 
 
+class SplitLinear(nn.Module):
+    """One `kernel` with several outputs. Cutting the weights saves copying the activations."""
+
+    sizes: tuple[int, ...]
+    execution: Execution
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... i"]) -> list[Array]:
+        kernel = self.param("kernel", nn.initializers.normal(0.02), (x.shape[-1], sum(self.sizes)))
+        parts = jnp.split(kernel, list(itertools.accumulate(self.sizes[:-1])), axis=1)
+        x = x.astype(self.execution.compute_dtype)
+        return [project(x, part, self.execution) for part in parts]
+
+
+class Affine(nn.Module):
+    """A projection that starts at zero, with a bias that does not. Returns float32."""
+
+    execution: Execution
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+        width = x.shape[-1]
+        kernel = self.param("kernel", nn.initializers.zeros, (width, width))
+        bias = self.param("bias", uniform(width**-0.5), (width,))
+        return project(x, kernel, self.execution).astype(jnp.float32) + jnp.broadcast_to(bias, x.shape)
+
+
 class Embedding(nn.Module):
     """A float32 table of `vocabulary` rows, named `embedding`."""
 
     vocabulary: int
     width: int
+    std: float = 0.02
 
     @nn.compact
     def __call__(self, ids: Array) -> Float[Array, "... width"]:
-        table = self.param("embedding", nn.initializers.normal(0.02), (self.vocabulary, self.width))
+        table = self.param("embedding", nn.initializers.normal(self.std), (self.vocabulary, self.width))
         # With so few ids a look-up's gradient is a scatter that serialises; a product's is a matmul.
         return jnp.dot(nn.one_hot(ids, self.vocabulary, dtype=table.dtype), table, precision="highest")

@@ -1,9 +1,12 @@
 """The one way to launch a Triton kernel: through jax-triton, or in Triton's interpreter."""
 
+import contextlib
 import dataclasses
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -48,7 +51,12 @@ def launch(
 
 
 def run_on_gpu(call: Launch, arrays: Sequence[Array]) -> Sequence[Array]:
+    # Its import blanks TRITON_CACHE_DIR, which breaks any other user of Triton in the process.
+    cache = os.environ.get("TRITON_CACHE_DIR")
     import jax_triton
+
+    os.environ.pop("TRITON_CACHE_DIR", None)
+    os.environ.update({"TRITON_CACHE_DIR": cache} if cache else {})
 
     card = gpu()
     assert card is not None
@@ -79,8 +87,26 @@ def _interpret(call: Launch, arrays: Sequence[Array]) -> Sequence[Array]:
         )
         inputs = [torch.from_numpy(np.array(x, order="C")) for x in arrays]
         # Masked lanes may overflow harmlessly, as they do on a GPU.
-        with _interpreter_lock, np.errstate(all="ignore"):
+        with _interpreter_lock, np.errstate(all="ignore"), _mended_interpreter():
             call.kernel[call.grid](*inputs, *call.integers, *map(torch.from_numpy, outputs), **call.constants)
         return outputs
 
     return jax.pure_callback(on_host, call.outputs, *arrays)
+
+
+def _mended_interpreter() -> contextlib.AbstractContextManager:
+    """Triton 3.6 holds scalars as arrays of one element, which NumPy 2.4's `int` rejects."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    patch_language = interpreter._patch_lang
+    scopes: dict[str, Any] = {}
+
+    def patch_once(function: Any) -> Any:
+        # Triton would repeat this at every call of a helper, for most of the running time.
+        if function.__module__ not in scopes:
+            scopes[function.__module__] = patch_language(function)
+            scopes[function.__module__].set_attr(tl.tensor, "__index__", lambda x: x.handle.data.item())
+        return scopes[function.__module__]
+
+    return mock.patch.object(interpreter, "_patch_lang", patch_once)

@@ -1,0 +1,1 @@
+from jaxdna_kernels.ssd.reference import conv, norm, scan  # noqa: F401
