@@ -27,6 +27,7 @@ class SelfAttention(nn.Module):
         positions: Int[Array, "#batch length"],
     ) -> Float[Array, "batch length width"]:
         batch, length, width = x.shape
+        x = x.astype(self.execution.compute_dtype)
         q, k, v = (
             Linear(width, self.execution, name=name)(x).reshape(batch, length, self.heads, -1)
             for name in ("query", "key", "value")
