@@ -26,21 +26,27 @@ class MaskingRecipe:
     reverse_complement_rate: float = 0.5
 
     def corrupt(self, ids: NDArray[np.int32], tokenizer: Tokenizer, rng: np.random.Generator) -> Batch:
-        """Corrupts ids of any shape. Padding is never chosen."""
+        """Corrupts ids of any shape. Padding is never chosen.
+
+        It takes exactly one float64 from `rng` for each position, so rows come out the same however
+        they are batched.
+        """
         bases = np.array(tokenizer.base_ids[: 5 if self.includes_n else 4], np.int32)
         is_base = np.zeros(tokenizer.vocabulary_size, bool)
         is_base[bases] = True
 
         corrupted = ids.flatten()
-        chosen = np.flatnonzero(rng.random(ids.size, np.float32) < self.rate)
+        draws = rng.random(ids.size)
+        chosen = np.flatnonzero(draws < self.rate)
         chosen = chosen[is_base[corrupted[chosen]]]
         labels = np.full(ids.size, IGNORED, np.int32)
         labels[chosen] = corrupted[chosen]
 
-        fate = rng.random(chosen.size, np.float32)
-        corrupted[chosen[fate < self.mask_share]] = tokenizer.mask_id
-        replaced = chosen[fate >= 1 - self.random_share]
-        corrupted[replaced] = bases[rng.integers(bases.size, size=replaced.size)]
+        # Given that a draw lies below a threshold, its ratio to the threshold is uniform again.
+        fates = draws[chosen] / self.rate
+        corrupted[chosen[fates >= 1 - self.mask_share]] = tokenizer.mask_id
+        replaced = fates < self.random_share
+        corrupted[chosen[replaced]] = bases[(fates[replaced] / self.random_share * bases.size).astype(int)]
         return {"ids": corrupted.reshape(ids.shape), "labels": labels.reshape(ids.shape)}
 
 
