@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, Literal, overload
 
 import jax
@@ -132,10 +132,15 @@ def load(
     backend: str = "auto",
     dtype: DTypeLike = "auto",
     attention_backend: str | None = None,
+    ignore_tensors: Sequence[str] = (),
 ) -> Model:
-    """Opens a model folder, a run's folder, a Hugging Face folder or the LDARNet authors' .pt file."""
+    """Opens a model folder, a run's folder, a Hugging Face folder or the LDARNet authors' .pt file.
+
+    A Hugging Face folder's tensor that the model has no place for is refused, unless it matches a
+    name or wildcard pattern in `ignore_tensors`.
+    """
     execution = _execution(backend, dtype, attention_backend)
-    config, variables = load_model(source)
+    config, variables = load_model(source, ignore_tensors)
     # Moving the arrays one by one frees each as it goes, so the model is never in memory twice.
     leaves, structure = jax.tree.flatten(variables)
     del variables

@@ -1,5 +1,7 @@
 """A model's variables as a flat dictionary, and the shapes that a config implies."""
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,7 @@ from jaxdna.models import architecture
 from jaxdna.models.base import ModelConfig
 
 _NAMES_SHOWN = 3
+_SMALL_MODEL = 30_000_000
 
 
 def flatten(variables: PyTree) -> dict[str, Any]:
@@ -25,20 +28,26 @@ def unflatten(leaves: Mapping[str, Any]) -> PyTree:
     return traverse_util.unflatten_dict(dict(leaves), sep="/")
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def initialise(config: ModelConfig, key: Array) -> PyTree:
-    """Random variables. Under `jit` the forward pass is dead code, and is never compiled."""
+    """Random variables. The forward pass is dead code, and is never compiled."""
     # Variables do not depend on the backend, and the reference is the quickest to trace.
     module = architecture(config.architecture)(config, Execution(dtype="float32", backend="reference"))
     return module.init(key, jnp.zeros((1, 8), jnp.int32))
 
 
 def random_variables(config: ModelConfig, seed: int) -> PyTree:
-    return jax.jit(initialise, static_argnums=0)(config, jax.random.key(seed))
+    key = jax.random.key(seed)
+    lowered = initialise.lower(config, key)
+    # For a small model, optimising the generators' code takes several times longer than running it.
+    small = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(lowered.out_info)) < _SMALL_MODEL
+    quick = small and jax.default_backend() == "cpu"
+    return lowered.compile({"xla_backend_optimization_level": 0} if quick else None)(key)
 
 
 def abstract_variables(config: ModelConfig) -> PyTree:
     """The shape and type of each variable, with nothing allocated."""
-    return jax.eval_shape(lambda: initialise(config, jax.random.key(0)))
+    return initialise.eval_shape(config, jax.eval_shape(lambda: jax.random.key(0)))
 
 
 def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], where: str) -> None:

@@ -13,12 +13,12 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-
-import jaxdna
 import jaxdna_kernels
-from jaxdna.errors import UserError
 from jaxdna_kernels.backends import BackendError, Kernel, gpu, interpreting
 from jaxdna_kernels.checking import compare
+
+import jaxdna
+from jaxdna.errors import UserError
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "triton", "jax-triton", "torch")
 _NVIDIA_SMI_SECONDS = 20

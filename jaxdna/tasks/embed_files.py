@@ -29,7 +29,7 @@ def check(inputs: Paths, out: Path, column: str | None = None, on_progress: Prog
         raise UserError(f"the input's record {found.first_empty!r} has no bases to embed; remove it")
     if found.repeated_ids:
         logger.warning(
-            "duplicate ids: %s of the records repeat an earlier id; each gets its own row, in the input's order",
+            "duplicate ids: %s of the records repeat an earlier id; each gets its own row, in order",
             f"{found.repeated_ids:,}",
         )
     return found.bases
