@@ -33,9 +33,10 @@ _WEIGHTS_AND_LEFTOVERS = ("weights-????????.safetensors", f".*{PARTIAL_SUFFIX}",
 
 def save_model(folder: str | os.PathLike[str], config: ModelConfig, variables: PyTree) -> None:
     """Writes a model to a new or empty folder, or over the model that the folder holds."""
-    folder = Path(folder).resolve()
+    folder = Path(folder).expanduser().resolve()
     _check_replaceable(folder)
     tensors = {name: np.asarray(leaf, order="C") for name, leaf in flatten(variables).items()}
+    check_shapes(tensors, flatten(abstract_variables(config)), f"cannot save to {folder}")
     weights = _weights_name(tensors)
     manifest = {
         "format": FORMAT,
@@ -43,6 +44,7 @@ def save_model(folder: str | os.PathLike[str], config: ModelConfig, variables: P
         "config": config.model_dump(mode="json"),
         "weights": weights,
     }
+    manifest["seal"] = _seal(manifest)
     target = folder if folder.exists() else folder.with_name(f".{folder.name}{PARTIAL_SUFFIX}")
     target.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(target / _LOCK):
@@ -76,7 +78,9 @@ def read_model(folder: Path) -> tuple[ModelConfig, PyTree]:
         raise UserError(f"{file} is cut off or damaged ({error}); copy it again") from None
     if _weights_name(tensors) != file.name:
         raise UserError(f"{file} is damaged: it does not match the checksum in its name; copy it again")
-    check_shapes(tensors, flatten(abstract_variables(config)), str(file))
+    # Saving checked the shapes, and tracing the model again would be a quarter of a short command.
+    if manifest.get("seal") != _seal(manifest):
+        check_shapes(tensors, flatten(abstract_variables(config)), str(file))
     return config, unflatten(tensors)
 
 
@@ -85,6 +89,11 @@ def _weights_name(tensors: Mapping[str, np.ndarray]) -> str:
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, checksum)
     return f"weights-{checksum:08x}.safetensors"
+
+
+def _seal(manifest: Mapping[str, Any]) -> str:
+    """Shows whether the manifest has been edited since it was saved."""
+    return f"{zlib.crc32(json.dumps([manifest['config'], manifest['weights']]).encode()):08x}"
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The `jaxdna` command. Each command's module imports JAX only once it runs."""
 
-import importlib.util
-import pkgutil
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 import jaxdna
-from jaxdna.cli import output
+from jaxdna.cli import doctor, embed, evaluate, output, prepare, pretrain
 from jaxdna.cli.compilation_cache import use_compilation_cache
 from jaxdna.errors import UserError
 
-COMMANDS = ("pretrain", "prepare", "evaluate", "embed", "doctor")
+COMMANDS = (pretrain.pretrain, prepare.prepare, evaluate.evaluate, embed.embed, doctor.doctor)
 
 app = typer.Typer(
     add_completion=False,
@@ -22,9 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in COMMANDS:
-    if importlib.util.find_spec(f"jaxdna.cli.{_name}"):
-        app.command()(pkgutil.resolve_name(f"jaxdna.cli.{_name}:{_name}"))
+for _command in COMMANDS:
+    app.command()(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. A mistake of the user's gives one message and status 1."""
     use_compilation_cache()
     output.show_logs()
+    # Python would search all of JAX's objects for cycles on its way out.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="jaxdna")
     except Exception as error:

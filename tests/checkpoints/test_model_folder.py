@@ -101,8 +101,8 @@ def test_a_reader_always_finds_a_whole_model_while_a_writer_runs_and_after_it_is
         "from jaxdna.checkpoints import load_model, save_model\n"
         "config, variables = load_model(sys.argv[1])\n"
         "for n in itertools.count(1):\n"
-        "    filled = jax.tree.map(lambda x: numpy.full_like(x, n), variables)\n"
-        "    save_model(sys.argv[1], config.model_copy(update={'context': n}), filled)\n"
+        "    filled = jax.tree.map(lambda x: numpy.full_like(x, n % 10 + 1), variables)\n"
+        "    save_model(sys.argv[1], config.model_copy(update={'context': n % 10 + 1}), filled)\n"
         "    if n == 1: print(flush=True)\n"
     )
 
@@ -120,7 +120,7 @@ def test_a_reader_always_finds_a_whole_model_while_a_writer_runs_and_after_it_is
                 time.sleep(0.01)
         finally:
             writer.kill()
-    assert len(numbers) == 10 and saved_number() >= max(numbers)
+    assert len(numbers) == 10 and saved_number() in numbers
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "model.json", "config.json"])
@@ -132,6 +132,18 @@ def test_a_folder_of_something_else_is_never_written_to(tmp_path, folder, name):
         with pytest.raises(UserError, match=r"not a jaxdna model|not written by jaxdna"):
             save_model(target, *load_model(folder))
     assert [file.read_text() for file in other.iterdir()] == ["{}"]
+
+
+def test_variables_that_do_not_fit_never_replace_a_model(folder):
+    config, variables = model = load_model(folder)
+    with pytest.raises(UserError, match=r"cannot save .* missing: params/"):
+        save_model(folder, config, variables["params"])
+    assert_same(load_model(folder), model)
+
+
+def test_the_context_can_be_edited(folder):
+    rewrite(folder / "model.json", lambda data: data.replace(b'"context": 64', b'"context": 99'))
+    assert jaxdna.load(folder).config.context == 99
 
 
 def rewrite(file, change):

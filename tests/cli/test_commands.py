@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxdna
-from jaxdna.cli import COMMANDS
 from jaxdna.cli.output import print_result
 from tests.api.samples import SAVED, dna
 
@@ -22,7 +21,7 @@ FASTA = "".join(f">{name} a description\n{sequence}\n" for name, sequence in REC
 
 def test_help_and_version(jaxdna_command):
     assert jaxdna_command("--version") == (0, f"jaxdna {jaxdna.__version__}\n", "")
-    for command in COMMANDS:
+    for command in ("pretrain", "prepare", "evaluate", "embed", "doctor"):
         assert command in jaxdna_command("--help")[1]
         assert "--json" in jaxdna_command(command, "--help")[1]
 
