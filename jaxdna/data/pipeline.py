@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from jaxdna.data.corpus import Corpus
 from jaxdna.data.masking import Batch, MaskingRecipe
-from jaxdna.data.store import PAD_CODE
+from jaxdna.data.store import N_CODE, PAD_CODE
 from jaxdna.data.tokenizer import Tokenizer
 from jaxdna.errors import UserError
 
-_COMPLEMENT_CODES = np.array([3, 2, 1, 0, 4], np.uint8)
+_COMPLEMENT_CODES = np.array([3, 2, 1, 0, N_CODE, PAD_CODE], np.uint8)
 # Multiples of the golden ratio keep each epoch's cuts far from those of the epochs before it.
 _PHASE_STEP = (5**0.5 - 1) / 2
 _PREFETCHED_BATCHES = 4
@@ -51,8 +51,11 @@ class _WindowNumbers(grain.MapDataset[tuple[int, int]]):
 class WindowStream:
     """Random access to the stream. Each source is shuffled anew in each of its own epochs."""
 
-    def __init__(self, corpus: Corpus, seed: int) -> None:
-        self._corpus, self._seed = corpus, seed
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer, seed: int, reverse_complement_rate: float
+    ) -> None:
+        self._corpus, self._tokenizer, self._seed = corpus, tokenizer, seed
+        self._reverse_complement_rate = reverse_complement_rate
         seeds = _generator(seed, _Purpose.ORDER).integers(2**32, size=len(corpus.sources)).tolist()
         shuffled = [
             _WindowNumbers(index, len(source.training)).shuffle(seeds[index]).repeat()
@@ -61,8 +64,8 @@ class WindowStream:
         self._order = grain.MapDataset.mix(shuffled, corpus.shares) if len(shuffled) > 1 else shuffled[0]
         self._first_phase = _generator(seed, _Purpose.PHASE).random()
 
-    def codes(self, position: int, rows: int, reverse_complement_rate: float) -> NDArray[np.uint8]:
-        """`rows` windows from `position` on, in the store's codes."""
+    def read(self, position: int, rows: int) -> NDArray[np.int32]:
+        """The ids of `rows` windows from `position` on, not yet corrupted."""
         sources, numbers = np.array([self._order[index] for index in range(position, position + rows)]).T
         codes = np.empty((rows, self._corpus.length), np.uint8)
         lengths = np.empty(rows, np.int64)
@@ -73,13 +76,12 @@ class WindowStream:
             codes[chosen] = source.store.codes(windows, self._corpus.length)
             lengths[chosen] = windows[:, 1] - windows[:, 0]
 
-        reversed_rows = (
-            _generator(self._seed, _Purpose.STRAND, position).random(rows) < reverse_complement_rate
-        )
-        for row in np.flatnonzero(reversed_rows).tolist():
-            bases = codes[row, : lengths[row]]
-            bases[:] = _COMPLEMENT_CODES.take(bases[::-1])
-        return codes
+        draws = _generator(self._seed, _Purpose.STRAND, position).random(rows)
+        flipped = np.flatnonzero(draws < self._reverse_complement_rate)
+        codes[flipped] = _COMPLEMENT_CODES.take(codes[flipped, ::-1])
+        for row in flipped[lengths[flipped] < self._corpus.length]:
+            codes[row] = np.roll(codes[row], lengths[row])  # Puts the padding back on the right.
+        return _to_ids(codes, self._tokenizer)
 
 
 def _to_ids(codes: NDArray[np.uint8], tokenizer: Tokenizer) -> NDArray[np.int32]:
@@ -104,11 +106,11 @@ def training_batches(
     if batch_size < 1 or batch_size % hosts:
         raise UserError(f"The batch size {batch_size} must be a positive multiple of the {hosts} hosts.")
     rows = batch_size // hosts
-    stream = WindowStream(corpus, seed)
+    stream = WindowStream(corpus, tokenizer, seed, recipe.reverse_complement_rate)
 
     def load(first: int) -> Batch:
-        ids = _to_ids(stream.codes(first, rows, recipe.reverse_complement_rate), tokenizer)
-        return recipe.corrupt(ids, tokenizer, _generator(seed, _Purpose.MASKING, first * corpus.length))
+        rng = _generator(seed, _Purpose.MASKING, first * corpus.length)
+        return recipe.corrupt(stream.read(first, rows), tokenizer, rng)
 
     batches = grain.MapDataset.range(position + host * rows, sys.maxsize // 2, batch_size).map(load)
     options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED_BATCHES)
