@@ -38,8 +38,10 @@ def pretrain(
 ) -> None:
     """Pre-train a masked language model. Run the same command again to resume."""
     import jaxdna_train
+    from jaxdna_train.allocator import run_steps_on_the_calling_thread
     from jaxdna_train.overrides import parse_assignments
 
+    run_steps_on_the_calling_thread()
     result = jaxdna_train.pretrain(
         config,
         out,

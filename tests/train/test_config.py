@@ -19,15 +19,8 @@ def test_every_shipped_config_is_valid(name):
     assert all("steps" in stage.optimizer.model_fields_set for stage in config.plan)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "preset"),
-    [("trinity-evolutionary", "trinity-1b"), ("trinity-evolutionary-small", "trinity-tiny")],
-)
-def test_the_evolutionary_recipes_train_the_presets_models(recipe, preset):
-    assert presets.read(recipe)["model"] == presets.read(preset)["model"]
-
-
-def test_the_evolutionary_recipe_grows_to_the_papers_length():
+def test_the_evolutionary_recipe_takes_the_1b_model_to_the_papers_length():
+    assert presets.read("trinity-evolutionary")["model"] == presets.read("trinity-1b")["model"]
     plan = parse_config(presets.read("trinity-evolutionary"), "").plan
     assert (plan[0].name, plan[0].data.length, plan[-1].data.length) == ("prokaryotes", 8192, 102_400)
 

@@ -44,9 +44,8 @@ class BatchedDataConfig(DataConfig):
             )
             for source in self.sources
         )
-        return DataConfig(
-            **{key: getattr(self, key) for key in DataConfig.model_fields} | {"sources": sources}
-        )
+        values = self.model_dump(include=set(DataConfig.model_fields))
+        return DataConfig.model_validate({**values, "sources": sources})
 
     def _rooted(self, path: str) -> str:
         if self.root is None:
@@ -109,7 +108,7 @@ class RunConfig(Config):
     init: str | None = None
     """A model to go on from, in place of random weights and of the `model` section."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    data: BatchedDataConfig = Field(BatchedDataConfig(), validate_default=True)
+    data: BatchedDataConfig = Field(default=BatchedDataConfig(), validate_default=True)
     optimizer: OptimizerConfig = OptimizerConfig()
     execution: Execution = Execution()
     checkpoint: CheckpointConfig = CheckpointConfig()

@@ -18,7 +18,9 @@ from jaxdna_train.objective import forward_totals
 class HeldOut:
     """The same windows and masks at every call, so that two evaluations differ by the weights alone."""
 
-    def __init__(self, module: MaskedModel, corpus: Corpus, data: BatchedDataConfig, bases: int) -> None:
+    def __init__(
+        self, module: MaskedModel, shapes: PyTree, corpus: Corpus, data: BatchedDataConfig, bases: int
+    ) -> None:
         windows = math.ceil(bases / data.length)
         tokenizer = module.tokenizer
         self._batches = held_out_batches(
@@ -27,15 +29,12 @@ class HeldOut:
         if not any((batch["ids"] == tokenizer.mask_id).any() for batch in self._batches):
             self._batches = []
         self._baselines = baseline_losses(corpus, self._batches, tokenizer) if self._batches else {}
-        self._sums = jax.jit(lambda variables, batch: forward_totals(module, variables, batch).sums)
+        if self._batches:
+            sums = jax.jit(lambda variables, batch: forward_totals(module, variables, batch).sums)
+            self._sums = sums.lower(shapes, self._batches[0]).compile()
 
     def __bool__(self) -> bool:
         return bool(self._batches)
-
-    def compile(self, variables: PyTree) -> None:
-        """Optional: it lets the compilation overlap with that of the training step."""
-        if self:
-            self._sums = self._sums.lower(variables, self._batches[0]).compile()
 
     def __call__(self, variables: PyTree) -> dict[str, float]:
         sums = [jax.device_get(self._sums(variables, batch)) for batch in self._batches]

@@ -16,11 +16,12 @@ from jaxdna.data.corpus import Corpus
 from jaxdna.data.pipeline import training_batches
 from jaxdna.models import architecture
 from jaxdna.models.base import MaskedModel
+from jaxdna_train.allocator import keeping_freed_memory
 from jaxdna_train.checkpoints import Checkpoints, Position
 from jaxdna_train.config import RunConfig, Stage
 from jaxdna_train.held_out import HeldOut
 from jaxdna_train.interrupts import deferring_interrupts
-from jaxdna_train.memory import explaining_exhaustion, require_room_for_step
+from jaxdna_train.memory import explaining_exhaustion, require_room_for_step, step_bytes
 from jaxdna_train.metrics_log import MetricsLog
 from jaxdna_train.monitor import Monitor, describe
 from jaxdna_train.optimizer import learning_rates
@@ -67,6 +68,7 @@ class Loop:
         _announce(stage, span, corpus)
         with explaining_exhaustion(stage), contextlib.ExitStack() as stack:
             train_step, held_out, state = self._prepare(module, stage, corpus, get_state)
+            stack.enter_context(keeping_freed_memory(step_bytes(train_step)))
             rates = learning_rates(stage.optimizer)
             peak = peak_rate(stage.execution, jax.local_devices()[0].device_kind)
             logger.info("MFU is a share of %.3g TFLOP/s (%s)", peak.flops / 1e12, peak.source)
@@ -120,14 +122,14 @@ class Loop:
             state = pool.submit(lambda: jax.block_until_ready(get_state()))
             lowered = step.lower(self.shapes, {"ids": rows, "labels": rows}, np.float32(0))
             compiled = pool.submit(lowered.compile)
-            held_out = HeldOut(module, corpus, stage.data, self.config.log.held_out_bases)
-            held_out.compile(self.shapes.variables)
-            state.result()
-            needed = require_room_for_step(compiled.result(), stage)
+            held_out = HeldOut(
+                module, self.shapes.variables, corpus, stage.data, self.config.log.held_out_bases
+            )
+            require_room_for_step(compiled.result(), state.result(), stage)
         logger.info(
             "ready in %.0f s; a step takes %.2f GiB besides the weights and the optimiser",
             time.perf_counter() - began,
-            needed / 2**30,
+            step_bytes(compiled.result()) / 2**30,
         )
         if not held_out:
             logger.info("nothing is held out, so there are no held-out metrics")
@@ -144,7 +146,7 @@ class Loop:
 def _announce(stage: Stage, span: range, corpus: Corpus) -> None:
     data = stage.data
     logger.info(
-        "stage %s: steps %d to %d, each of %d windows of %d bases (%d at a time), in %s",
+        "stage %s: steps %d to %d, each of %d windows of %d bases (%d at a time), in %s, backend %s",
         stage.name,
         span.start + 1,
         span.stop,
@@ -152,6 +154,7 @@ def _announce(stage: Stage, span: range, corpus: Corpus) -> None:
         data.length,
         data.rows,
         stage.execution.compute_dtype.name,
+        stage.execution.backend,
     )
     for line in corpus.describe():
         logger.info("%s", line)

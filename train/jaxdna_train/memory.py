@@ -38,22 +38,27 @@ def require_room_for_state(state: PyTree) -> None:
         )
 
 
-def require_room_for_step(step: jax.stages.Compiled, stage: Stage) -> int:
-    """The bytes that the compiled step needs besides the state, which is already allocated."""
+def step_bytes(step: jax.stages.Compiled) -> int:
+    """What the compiled step needs besides the state, which it takes over and returns."""
     analysis = step.memory_analysis()
     assert analysis is not None
-    state = analysis.alias_size_in_bytes
-    needed = analysis.temp_size_in_bytes + analysis.argument_size_in_bytes + analysis.output_size_in_bytes
-    needed -= 2 * state
+    held = analysis.temp_size_in_bytes + analysis.argument_size_in_bytes + analysis.output_size_in_bytes
+    return held - 2 * analysis.alias_size_in_bytes
+
+
+def require_room_for_step(step: jax.stages.Compiled, state: PyTree, stage: Stage) -> None:
+    """Called once the state is allocated."""
     # On a CPU, the copy that a checkpoint is written from shares the memory with the running step.
-    free = free_bytes() - (state if jax.default_backend() == "cpu" else 0)
+    needed, free = (
+        step_bytes(step),
+        free_bytes() - (tree_bytes(state) if jax.default_backend() == "cpu" else 0),
+    )
     if needed > free:
         rows = int(0.8 * stage.data.rows * free / needed)
         raise UserError(
             f"out of memory: a step needs {_gib(needed)} and {_gib(max(free, 0))} is free; "
             + _cure(stage, rows)
         )
-    return needed
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import chex
 import jax
@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, PyTree
 
 from jaxdna.data.masking import IGNORED
-from jaxdna.models.base import MaskedModel
+from jaxdna.models.base import MaskedModel, ModelOutput
 from jaxdna.tasks.masked_bases import masked_base_sums
 
 
@@ -26,7 +26,7 @@ class Totals(NamedTuple):
 
 def forward_totals(module: MaskedModel, variables: PyTree, batch: Mapping[str, Array]) -> Totals:
     chex.assert_equal_shape([batch["ids"], batch["labels"]])
-    output = module.apply(variables, batch["ids"])
+    output = cast(ModelOutput, module.apply(variables, batch["ids"]))
     sums = masked_base_sums(output.logits, batch["ids"], batch["labels"], module.tokenizer)
     return Totals(sums, output.statistics)
 

@@ -23,7 +23,7 @@ class Origin:
         if isinstance(source, Model):
             checksum = 0
             for leaf in jax.tree.leaves(source.variables):
-                checksum = zlib.crc32(np.ascontiguousarray(leaf), checksum)
+                checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
             self.name = f"a model in memory, with checksum {checksum:08x}"
         elif isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()

@@ -11,7 +11,7 @@ import numpy as np
 from jaxdna.layers.execution import Execution
 
 # Dense TFLOP/s from NVIDIA's data sheets, by a part of the card's name. float32 means IEEE, not TF32.
-_DATA_SHEETS = {
+_DATA_SHEETS: dict[str, dict[str, float]] = {
     "A100": {"bfloat16": 312, "float32": 19.5},
     "H100 80GB HBM3": {"bfloat16": 989, "float32": 67},
     "H100 PCIe": {"bfloat16": 756, "float32": 51},

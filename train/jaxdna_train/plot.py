@@ -9,6 +9,8 @@ import numpy as np
 from jaxdna.atomic import whole_file
 from jaxdna_train.metrics_log import Row
 
+_MARKED = ("held_out/cross_entropy", "baseline/")
+
 
 def plot_loss(rows: Sequence[Row], path: Path) -> None:
     """Training and held-out cross-entropy at the mask token, with each stage's baselines."""
@@ -31,11 +33,10 @@ def plot_loss(rows: Sequence[Row], path: Path) -> None:
             axes.axvline(span[0], color="0.8", linewidth=0.8)
             axes.text(span[0], 1.01, stage[0]["stage"], transform=axes.get_xaxis_transform())
 
-    # The first steps, near ln(vocabulary), would flatten everything that follows.
     if training := _series(rows, "cross_entropy"):
-        others = [x for row in rows for key, x in row.items() if key.startswith("baseline/") and x]
-        low = min(*training[1], *others, *(_series(rows, "held_out/cross_entropy") or [[], []])[1], np.inf)
-        high = max([np.percentile(training[1], 95), *others])
+        marked = [x for row in rows for key, x in row.items() if x and key.startswith(_MARKED)]
+        # The first steps, near ln(vocabulary), would flatten everything that follows.
+        low, high = min([*training[1], *marked]), max([np.percentile(training[1], 95), *marked])
         margin = 0.15 * (high - low) + 1e-3
         axes.set_ylim(low - margin, high + margin)
     handles, labels = axes.get_legend_handles_labels()

@@ -137,13 +137,17 @@ def _train(
 
     folder.result.unlink(missing_ok=True)
     state: TrainState | None = None
+
+    def current_state() -> TrainState:
+        return state or first_state()
+
     with contextlib.closing(MetricsLog(folder.metrics, folder.tensorboard, done)) as log:
         loop = Loop(config, folder, checkpoints, log, shapes, progress)
         for index, span in enumerate(config.spans):
             if done < span.stop:
                 start = position if position and done > span.start else stage_start(config, index)
-                state = loop.run_stage(index, corpora[index], start, lambda s=state: s or first_state())
-    _conclude(config, folder, parameters, int((state or first_state()).skipped))
+                state = loop.run_stage(index, corpora[index], start, current_state)
+    _conclude(config, folder, parameters, int(current_state().skipped))
 
 
 def _announce(config: RunConfig, parameters: int, position: Position | None) -> None:
