@@ -150,7 +150,7 @@ def _experts(
     config: HybridMoEConfig, theirs: str, ours: str, index: tuple[int], stacked: bool
 ) -> Iterator[Entry]:
     yield Entry(f"{theirs}.gate.weight", f"{ours}/router/kernel", transposed, index)
-    yield Entry(f"{theirs}.gate.e_score_correction_bias", "router/bias", index=index)
+    yield Entry(f"{theirs}.gate.e_score_correction_bias", f"router/{SPARSE}/experts/bias", index=index)
     if config.experts.shared:
         yield from _feed_forward(f"{theirs}.shared_experts", f"{ours}/shared", index)
     if stacked:

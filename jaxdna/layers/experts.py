@@ -74,7 +74,10 @@ def _largest(values: Array, count: int) -> tuple[Array, Array]:
 
 
 class MixtureOfExperts(nn.Module):
-    """Returns the output and each token's experts. No token is dropped, however uneven the load."""
+    """Returns the output and each token's experts. No token is dropped, however uneven the load.
+
+    The bias on the experts' scores is in the collection `router`, out of the optimiser's reach.
+    """
 
     config: ExpertsConfig
     execution: Execution
@@ -82,10 +85,11 @@ class MixtureOfExperts(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "... width"], valid: Bool[Array, "..."], bias: Float[Array, " experts"]
+        self, x: Float[Array, "... width"], valid: Bool[Array, "..."]
     ) -> tuple[Float[Array, "... width"], Int[Array, "... per_token"]]:
         config, width = self.config, x.shape[-1]
         logits = Linear(config.routed, Execution(dtype="float32"), self.std, name="router")(x)
+        bias = self.variable("router", "bias", jnp.zeros, config.routed, jnp.float32).value
         chosen, weights = route(logits, bias, config)
         chosen = jnp.where(valid[..., None], chosen, NOWHERE)
 
@@ -95,6 +99,8 @@ class MixtureOfExperts(nn.Module):
         x, gate_up, down = (array.astype(self.execution.compute_dtype) for array in (x, gate_up, down))
         y = mix_experts(x, chosen, weights, gate_up, down, backend=self.execution.backend)
         if config.shared:
-            hidden_width = config.shared * config.hidden_width
-            y += GatedFeedForward(hidden_width, self.execution, output_std=self.std, name="shared")(x)
+            shared = GatedFeedForward(
+                config.shared * config.hidden_width, self.execution, std=self.std, output_std=self.std, name="shared"
+            )
+            y += shared(x)
         return y, chosen

@@ -18,6 +18,8 @@ from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.latent_attention import LatentAttention, LatentAttentionConfig
 from jaxdna.layers.linear import Embedding, Linear
 from jaxdna.layers.norms import RMSNorm
+from jaxdna.layers.padding import left_align
+from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
 from jaxdna_kernels.segments import PADDING
 
@@ -57,15 +59,16 @@ class HybridMoEConfig(ModelConfig):
 
 
 class Block(nn.Module):
-    """One layer, which has experts if it is given their biases. It returns what `nn.scan` expects."""
+    """One layer. Its extras are its output, if that is kept, and its tokens' experts, if it has any."""
 
     config: HybridMoEConfig
     execution: Execution
+    sparse: bool
     keep_output: bool
 
     @nn.compact
     def __call__(
-        self, x: Array, valid: Array, bias: Array | None
+        self, x: Array, valid: Array
     ) -> tuple[Array, tuple[Array | None, Array | None]]:
         config, std = self.config, self.config.initial_std
         attend = LatentAttention(config.attention, self.execution, std, name="attention")
@@ -73,12 +76,11 @@ class Block(nn.Module):
         x += attend(normalised, jnp.where(valid, 0, PADDING), jnp.arange(x.shape[1])[None]).astype(x.dtype)
 
         normalised = RMSNorm(config.norm_epsilon, name="feed_forward_norm")(x)
-        if bias is None:
-            dense = GatedFeedForward(config.dense_width, self.execution, output_std=std, name="feed_forward")
-            y, chosen = dense(normalised), None
+        if self.sparse:
+            y, chosen = MixtureOfExperts(config.experts, self.execution, std, name="experts")(normalised, valid)
         else:
-            experts = MixtureOfExperts(config.experts, self.execution, std, name="experts")
-            y, chosen = experts(normalised, valid, bias)
+            dense = GatedFeedForward(config.dense_width, self.execution, std=std, output_std=std, name="feed_forward")
+            y, chosen = dense(normalised), None
         x += y.astype(x.dtype)
         return x, (x if self.keep_output else None, chosen)
 
@@ -98,33 +100,17 @@ class HybridMoE(MaskedModel):
     @nn.compact
     def __call__(self, ids: Int[Array, "batch length"], *, keep_layers: bool = False) -> ModelOutput:
         config = self.config
-        loads = (len(config.stacks[SPARSE]), config.experts.routed)
-        bias = self.variable("router", "bias", jnp.zeros, loads, jnp.float32).value
         if self.is_initializing():
-            self.variable("balancing", "counts", jnp.zeros, loads, jnp.float32)
-
-        # With its bases moved to the front, a row gives the same result wherever its padding was.
-        order = jnp.argsort(ids == self.tokenizer.pad_id, axis=1, stable=True)
-        place = jnp.argsort(order, axis=1)
-        ids = jnp.take_along_axis(ids, order, axis=1)
+            self.variable("balancing", "counts", jnp.zeros, (len(config.stacks[SPARSE]), config.experts.routed), jnp.float32)
+        ids, restore = left_align(ids, self.tokenizer.pad_id)
         valid = ids != self.tokenizer.pad_id
-
-        def restore(x: Array) -> Array:
-            return x.at[jnp.arange(len(x))[:, None], place].get(unique_indices=True, mode="promise_in_bounds")
-
         # No row matches `PADDING`, so the pad id's row gets no gradient.
-        embed = Embedding(self.tokenizer.vocabulary_size, config.width, name="embedding")
+        embed = Embedding(self.tokenizer.vocabulary_size, config.width, std=config.initial_std, name="embedding")
         x = embed(jnp.where(valid, ids, PADDING))
         layers, chosen = {}, {}
         for name, numbers in config.stacks.items():
-            blocks = nn.scan(
-                nn.remat(Block, prevent_cse=len(numbers) == 1) if self.execution.remat else Block,
-                variable_axes={"params": 0},
-                split_rngs={"params": True},
-                in_axes=(nn.broadcast, 0),
-                length=len(numbers),
-            )(config, self.execution, keep_layers, name=name)
-            x, (outputs, chosen[name]) = blocks(x, valid, bias if name == SPARSE else None)
+            block = Block(config, self.execution, name == SPARSE, keep_layers, parent=None)
+            x, (outputs, chosen[name]) = repeat(self, name, block, len(numbers), self.execution, x, valid)
             if keep_layers:
                 layers |= dict(zip(numbers, outputs, strict=True))
 
@@ -160,6 +146,6 @@ class HybridMoE(MaskedModel):
     def after_step(self, state: PyTree, statistics: Mapping[str, Array], step: Array) -> PyTree:
         if not self.config.balancing.enabled:
             return state
-        before = state["router"]["bias"], state["balancing"]["counts"]
+        before = state["router"][SPARSE]["experts"]["bias"], state["balancing"]["counts"]
         bias, counts = rebalance(*before, statistics["expert_tokens"], step, self.config.balancing)
-        return {**state, "router": {"bias": bias}, "balancing": {"counts": counts}}
+        return {**state, "router": {SPARSE: {"experts": {"bias": bias}}}, "balancing": {"counts": counts}}

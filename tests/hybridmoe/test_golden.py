@@ -12,7 +12,8 @@ import pytest
 from jaxdna.checkpoints.hybridmoe import name_table, read_checkpoint
 from jaxdna.layers.execution import Execution
 from jaxdna.models.hybridmoe import HybridMoE
-from jaxdna_train.objective import forward_totals, total_loss
+from jaxdna.tasks.masked_bases import masked_base_sums
+from jaxdna_train.objective import Totals, total_loss
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "hybridmoe"
 PAD = HybridMoE.tokenizer.pad_id
@@ -35,17 +36,10 @@ def run(ids, labels, **execution):
     config, variables = golden_model()
     module = HybridMoE(config, Execution(dtype="float32", **execution))
 
-    class Recording:
-        tokenizer = module.tokenizer
-
-        def apply(self, variables, ids):
-            self.output = module.apply(variables, ids, keep_layers=True)
-            return self.output
-
     def loss(params):
-        recording = Recording()
-        totals = forward_totals(recording, {**variables, "params": params}, {"ids": ids, "labels": labels})
-        return total_loss(module, totals), recording.output
+        output = module.apply({**variables, "params": params}, ids, keep_layers=True)
+        sums = masked_base_sums(output.logits, ids, labels, module.tokenizer)
+        return total_loss(module, Totals(sums, output.statistics)), output
 
     ids, labels = jnp.asarray(ids, jnp.int32), jnp.asarray(labels, jnp.int32)
     (value, output), gradients = jax.jit(jax.value_and_grad(loss, has_aux=True))(variables["params"])
