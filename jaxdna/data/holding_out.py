@@ -32,7 +32,7 @@ def choose_held_out(store: Store, usable: Intervals, share: float) -> Intervals:
     # By content, so that copies of a record share their fate and the order of the files plays no part.
     drawn = store.records["key"][records] < share * 2.0**64
     taken = np.where(sizes[records] >= _LONG_RECORD, tails, lengths * drawn)
-    if not 0 < taken.sum() < lengths.sum():  # Too few records to draw from.
+    if abs(taken.sum() / lengths.sum() - share) > min(share, 1 - share) / 2:  # Too few records to draw from.
         taken = tails
     stops = usable[taken > 0, 1]
     return np.stack([stops - taken[taken > 0], stops], axis=1)

@@ -5,16 +5,18 @@ and its masking, depends only on the corpus, the recipe and the seed. So a run r
 integer, and neither the batch size nor the number of hosts changes the stream.
 """
 
+import contextlib
 import enum
-import sys
-from typing import Any
+from collections.abc import Generator
 
 import grain
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from jaxdna.data.corpus import Corpus
 from jaxdna.data.masking import Batch, MaskingRecipe
+from jaxdna.data.shuffling import shuffle
 from jaxdna.data.store import N_CODE, PAD_CODE
 from jaxdna.data.tokenizer import Tokenizer
 from jaxdna.errors import UserError
@@ -22,7 +24,9 @@ from jaxdna.errors import UserError
 _COMPLEMENT_CODES = np.array([3, 2, 1, 0, N_CODE, PAD_CODE], np.uint8)
 # Multiples of the golden ratio keep each epoch's cuts far from those of the epochs before it.
 _PHASE_STEP = (5**0.5 - 1) / 2
-_PREFETCHED_BATCHES = 4
+_BASES_PER_LOAD = 1 << 16
+_PREFETCHED_LOADS = 4
+_ENDLESS = 1 << 60
 
 
 class _Purpose(enum.IntEnum):
@@ -34,20 +38,6 @@ def _generator(seed: int, purpose: _Purpose, draws_before: int = 0) -> np.random
     return np.random.Generator(np.random.PCG64([seed % 2**64, purpose]).advance(draws_before))
 
 
-class _WindowNumbers(grain.MapDataset[tuple[int, int]]):
-    """Pairs of a source and a window's number, which counts on from one epoch to the next."""
-
-    def __init__(self, source: int, windows: int) -> None:
-        super().__init__()
-        self._source, self._windows = source, windows
-
-    def __len__(self) -> int:
-        return self._windows
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.slice(index) if isinstance(index, slice) else (self._source, index)
-
-
 class WindowStream:
     """Random access to the stream. Each source is shuffled anew in each of its own epochs."""
 
@@ -56,31 +46,41 @@ class WindowStream:
     ) -> None:
         self._corpus, self._tokenizer, self._seed = corpus, tokenizer, seed
         self._reverse_complement_rate = reverse_complement_rate
-        seeds = _generator(seed, _Purpose.ORDER).integers(2**32, size=len(corpus.sources)).tolist()
-        shuffled = [
-            _WindowNumbers(index, len(source.training)).shuffle(seeds[index]).repeat()
-            for index, source in enumerate(corpus.sources)
-        ]
-        self._order = grain.MapDataset.mix(shuffled, corpus.shares) if len(shuffled) > 1 else shuffled[0]
+        self._order_seeds = (
+            _generator(seed, _Purpose.ORDER).integers(2**63, size=len(corpus.sources)).tolist()
+        )
         self._first_phase = _generator(seed, _Purpose.PHASE).random()
+        turns = [
+            grain.MapDataset.range(_ENDLESS).map(lambda turn, source=source: (source, turn))
+            for source in range(len(corpus.sources))
+        ]
+        self._turns = grain.MapDataset.mix(turns, corpus.shares)
+
+    def _take_turns(self, position: int, rows: int) -> NDArray[np.int64]:
+        """Each row's source, and how many windows that source has given before."""
+        if len(self._corpus.sources) == 1:
+            return np.stack([np.zeros(rows, np.int64), position + np.arange(rows)])
+        return np.array([self._turns[index] for index in range(position, position + rows)]).T
 
     def read(self, position: int, rows: int) -> NDArray[np.int32]:
         """The ids of `rows` windows from `position` on, not yet corrupted."""
-        sources, numbers = np.array([self._order[index] for index in range(position, position + rows)]).T
+        sources, turns = self._take_turns(position, rows)
         codes = np.empty((rows, self._corpus.length), np.uint8)
         lengths = np.empty(rows, np.int64)
         for index in set(sources.tolist()):
             source, chosen = self._corpus.sources[index], sources == index
-            epochs, within_epoch = np.divmod(numbers[chosen], len(source.training))
-            windows = source.training.locate(within_epoch, (self._first_phase + epochs * _PHASE_STEP) % 1)
+            epochs, within_epoch = np.divmod(turns[chosen], len(source.training))
+            numbers = shuffle(within_epoch, len(source.training), epochs, self._order_seeds[index])
+            windows = source.training.locate(numbers, (self._first_phase + epochs * _PHASE_STEP) % 1)
             codes[chosen] = source.store.codes(windows, self._corpus.length)
             lengths[chosen] = windows[:, 1] - windows[:, 0]
 
         draws = _generator(self._seed, _Purpose.STRAND, position).random(rows)
         flipped = np.flatnonzero(draws < self._reverse_complement_rate)
-        codes[flipped] = _COMPLEMENT_CODES.take(codes[flipped, ::-1])
-        for row in flipped[lengths[flipped] < self._corpus.length]:
-            codes[row] = np.roll(codes[row], lengths[row])  # Puts the padding back on the right.
+        # Doubling the rows lets a view rotate each one, which puts its padding back on the right.
+        doubled = np.tile(_COMPLEMENT_CODES.take(codes[flipped, ::-1]), 2)
+        rotations = sliding_window_view(doubled, self._corpus.length, axis=1)
+        codes[flipped] = rotations[np.arange(len(flipped)), self._corpus.length - lengths[flipped]]
         return _to_ids(codes, self._tokenizer)
 
 
@@ -98,7 +98,7 @@ def training_batches(
     position: int = 0,
     host: int = 0,
     hosts: int = 1,
-) -> grain.DatasetIterator[Batch]:
+) -> Generator[Batch, None, None]:
     """This host's rows of each global batch, without end, prefetched on a thread. Close it when done.
 
     `position` is the number of windows that the run has used up, over all hosts.
@@ -108,13 +108,23 @@ def training_batches(
     rows = batch_size // hosts
     stream = WindowStream(corpus, tokenizer, seed, recipe.reverse_complement_rate)
 
+    # Small batches are loaded several at a time, where they are neighbours in the stream.
+    steps = max(1, _BASES_PER_LOAD // (rows * corpus.length)) if hosts == 1 else 1
+
     def load(first: int) -> Batch:
         rng = _generator(seed, _Purpose.MASKING, first * corpus.length)
-        return recipe.corrupt(stream.read(first, rows), tokenizer, rng)
+        return recipe.corrupt(stream.read(first, steps * rows), tokenizer, rng)
 
-    batches = grain.MapDataset.range(position + host * rows, sys.maxsize // 2, batch_size).map(load)
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED_BATCHES)
-    return iter(batches.to_iter_dataset(options))
+    loads = grain.MapDataset.range(position + host * rows, _ENDLESS, steps * batch_size).map(load)
+    return _prefetch_and_split(loads, rows)
+
+
+def _prefetch_and_split(loads: grain.MapDataset[Batch], rows: int) -> Generator[Batch, None, None]:
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED_LOADS)
+    with contextlib.closing(iter(loads.to_iter_dataset(options))) as prefetched:
+        for load in prefetched:
+            for first in range(0, len(load["ids"]), rows):
+                yield {key: values[first : first + rows] for key, values in load.items()}
 
 
 def _held_out_codes(corpus: Corpus, sequences: int) -> NDArray[np.uint8]:

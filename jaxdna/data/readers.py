@@ -74,7 +74,11 @@ def _read_two_bit(stream: BinaryIO, path: Path) -> RawPieces:
     from Bio.SeqIO.TwoBitIO import TwoBitIterator
 
     try:
-        for record in TwoBitIterator(stream):
+        records = TwoBitIterator(stream)
+        # Biopython has just read the last record's header, and takes a missing one for an empty record.
+        if not stream.read(1):
+            raise ValueError("it ends before its last record")
+        for record in records:
             for start in range(0, max(len(record), 1), PIECE_SIZE):
                 yield None if start else record.id, bytes(record.seq[start : start + PIECE_SIZE])
     except (ValueError, RuntimeError) as error:
