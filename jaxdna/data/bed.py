@@ -16,7 +16,8 @@ _SPLITS = {"train": "train", "training": "train", "test": "test"} | dict.fromkey
     ("valid", "validation", "val", "dev"), "valid"
 )
 _NOT_A_ROW = re.compile(r"\s*(#|$|(track|browser)(\s|$)|\S+\s+(chrom)?_?start\s)", re.IGNORECASE)
-_ROW = re.compile(r"\s*(\S+)\s+([0-9]{1,18})\s+([0-9]{1,18})(?:\s+(\S+)|\s*$)")
+# pandas writes 100000.0 and R writes 1e+05, both exactly. A spreadsheet's 1.23E+08 has lost digits.
+_COORDINATE = re.compile(r"[0-9]{1,15}(\.0)?|[0-9](\.[0-9]+)?e\+[01][0-9]")
 
 
 class BedRow(NamedTuple):
@@ -38,24 +39,27 @@ class BedRegions(NamedTuple):
     """Rows on contigs that the store lacks."""
 
 
+def _parse_row(line: str, number: int, path: Path) -> BedRow:
+    fields = [field.strip() for field in line.split("\t" if "\t" in line else None)]
+    contig, start, stop, name, *_ = *fields, "", "", ""
+    if not all(_COORDINATE.fullmatch(text) and float(text).is_integer() for text in (start, stop)):
+        raise UserError(
+            f"{path}, line {number}: {line[:60]!r} is not BED. A row is a contig, a start and an end "
+            "(whole numbers from 0, in plain digits), separated by tabs, in UTF-8 text."
+        )
+    row = BedRow(contig, int(float(start)), int(float(stop)), name, number)
+    if row.start > row.stop:
+        raise UserError(f"{path}, line {number}: the start {start} is after the end {stop}. Swap them.")
+    return row
+
+
 def read_bed(path: Path) -> Iterator[BedRow]:
     """The rows of a plain or compressed BED file, without its comments, track lines and header."""
     with open_bytes(path) as stream, as_text(stream) as text:
-        for number, line in enumerate(text, 1):
-            if _NOT_A_ROW.match(line):
-                continue
-            row = _ROW.match(line)
-            if row is None:
-                raise UserError(
-                    f"{path}, line {number}: {line.strip()[:60]!r} is not BED. A row is a contig, a start "
-                    "and an end (whole numbers from 0), separated by tabs, in UTF-8 text."
-                )
-            start, stop = int(row[2]), int(row[3])
-            if start > stop:
-                raise UserError(
-                    f"{path}, line {number}: the start {start} is after the end {stop}. Swap them."
-                )
-            yield BedRow(row[1], start, stop, row[4] or "", number)
+        for number, written in enumerate(text, 1):
+            line = written.replace('"', "").strip()
+            if not _NOT_A_ROW.match(line):
+                yield _parse_row(line, number, path)
 
 
 def contig_alias(name: str) -> str:

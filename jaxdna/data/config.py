@@ -13,7 +13,7 @@ class Source(Config):
 
     path: str
     """A file, a folder, a glob or a store."""
-    weight: float | None = pydantic.Field(None, gt=0)
+    weight: float | None = pydantic.Field(default=None, gt=0)
     """Its share of the training windows, relative to the others. Without weights, sizes decide."""
     bed: str | None = None
     """Keeps only these intervals. If column 4 is train, valid or test, that is the split."""
@@ -29,11 +29,11 @@ class Source(Config):
 class DataConfig(Config):
     sources: tuple[Source, ...] = ()
     """With none, the embedded genome of E. coli."""
-    length: int = pydantic.Field(4096, gt=0, le=1 << 24)
+    length: int = pydantic.Field(default=4096, gt=0, le=1 << 24)
     """Bases in a window."""
-    held_out: float = pydantic.Field(0.05, ge=0, lt=1)
+    held_out: float = pydantic.Field(default=0.05, ge=0, lt=1)
     """The share of each source that is kept from training, unless its BED file has `valid` rows."""
-    min_gap: int = pydantic.Field(50, gt=0)
+    min_gap: int = pydantic.Field(default=50, gt=0)
     """A run of this many N is a gap, which windows skip. Shorter runs stay in the windows."""
 
     @pydantic.field_validator("sources", mode="before")

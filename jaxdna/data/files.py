@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
 from jaxdna.data.store import is_store
 from jaxdna.errors import UserError
@@ -96,7 +96,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
 
 
-def as_text(stream: BinaryIO) -> TextIO:
+def as_text(stream: BinaryIO) -> io.TextIOWrapper:
     """The text of a plain, gzip or BGZF file, whatever its line ends."""
     stream.seek(0)
     head = stream.read(16)

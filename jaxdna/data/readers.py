@@ -109,7 +109,9 @@ def _read_parquet(stream: BinaryIO, path: Path, column: str | None) -> RawPieces
         id_column = _find_column([name for name in names if name != column], _ID_COLUMNS)
         row = 0
         columns = [column, id_column] if id_column else [column]
-        for batch in shard.iter_batches(batch_size=256, columns=columns, use_threads=False):
+        size = sum(shard.metadata.row_group(group).total_byte_size for group in range(shard.num_row_groups))
+        batch_size = min(1024, 1 + PIECE_SIZE * shard.metadata.num_rows // (size + 1))
+        for batch in shard.iter_batches(batch_size=batch_size, columns=columns, use_threads=False):
             ids = batch[id_column].to_pylist() if id_column else [None] * len(batch)
             for name, letters in zip(ids, batch[column].to_pylist(), strict=True):
                 row += 1

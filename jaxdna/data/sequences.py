@@ -96,7 +96,8 @@ def read_sequences(
 
     A record with no id is named `file:number`. `column` names the Parquet column that holds the bases.
     """
-    name, parts = None, []
+    name = None
+    parts: list[str] = []
     for piece in read_pieces(paths, unique_ids=unique_ids, column=column, on_progress=on_progress):
         if piece.is_first:
             if name is not None:

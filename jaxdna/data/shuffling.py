@@ -16,7 +16,7 @@ def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The finaliser of SplitMix64."""
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
+    return np.bitwise_xor(values, values >> 31)
 
 
 def _permute_grid(cells: NDArray[np.uint64], side: int, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -128,7 +128,8 @@ def test_no_stage_trains_on_what_another_holds_out(with_bed):
 def test_bed_restricts_and_overlapping_rows_count_once(with_bed):
     source = with_bed(
         "\ufeffbrowser position chr17\r\ntrack name=a\r\n# note\r\nchrom\tstart\tend\r\n\r\n"
-        "17\t300\t500\tgene B\t0\t-\r\n17 100 400\r\nchrM\t0\t100\r\nchrUn\t0\t5"
+        "17\t300\t500\tgene B\t0\t-\r\n17 100 400\r\n"
+        '"chrM"\t0.0\t1e+02\r\nchrUn\t0\t5'
     )
     corpus = corpus_of(source, held_out=0)
     assert region_texts(corpus.sources[0], "training") == [CHROMOSOME[100:500], random_dna(100, seed=1)]
@@ -149,7 +150,7 @@ def test_bed_split_wins_over_overlapping_training_rows(with_bed):
         ("NC_1\t0\t5\n", "'NC_1'.*none of them.*'chr17'"),
         ("chr17\t9\t5\n", "line 1.*after the end"),
         ("chr17,0,5\n", "line 1.*not BED"),
-        ("chr17\t0\t1,000\n", "line 1.*not BED"),
+        *((f"chr17\t0\t{end}\n", "line 1.*not BED") for end in ("1,000", "1.000", "1 000", "1.23E+04", "")),
         ("chr17\t0\t5\ttrain\nchr17\t5\t9\tvaild\n", "line 2.*'vaild'"),
         ("chr17\t0\t5\tvalid\n", "nothing to train on.*5 bases held out"),
         ("track name=a\n", "empty"),
