@@ -55,4 +55,6 @@ def state_dict_arrays(state_dict: Mapping[Any, Any], where: str) -> dict[str, np
         if name in arrays:
             raise UserError(f"{where} holds {name} twice, under different prefixes")
         arrays[name] = tensor.detach().float().numpy()
+        if not np.isfinite(arrays[name]).all():
+            raise UserError(f"{where}: {name} is not finite; the file is damaged, or its training diverged")
     return arrays

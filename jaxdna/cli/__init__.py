@@ -63,6 +63,9 @@ def _explain(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED"):
+        cause = str(error).partition("\n")[0]
+        return f"out of memory; stop other programs that hold some, or use a smaller model. {cause}"
     from jaxdna_kernels.backends import BackendError
 
     return str(error) if isinstance(error, BackendError) else None

@@ -14,11 +14,11 @@ from jaxtyping import Array, PyTree
 
 from jaxdna.config import Config
 from jaxdna.data.masking import IGNORED
+from jaxdna.data.neighbours import NeighbourCounts, baseline_scores
 from jaxdna.errors import UserError
 from jaxdna.models.base import MaskedModel
 from jaxdna.tasks.batching import OnProgress, apply, run_windows
 from jaxdna.tasks.masked_bases import masked_base_metrics, masked_base_sums
-from jaxdna.tasks.neighbours import NeighbourCounts, baseline_scores
 from jaxdna.tasks.windows import Window, windows
 
 

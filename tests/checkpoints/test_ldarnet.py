@@ -66,11 +66,13 @@ def test_a_round_trip_returns_every_tensor_exactly(checkpoint):
     ],
 )
 def test_a_training_scripts_file_gives_the_same_model(checkpoint, reload, prefix, args, zipped):
-    optimiser = torch.optim.AdamW([weight := torch.nn.Parameter(torch.ones(3))])
-    weight.grad = torch.ones(3)
-    optimiser.step()
+    moments = {"step": torch.tensor(7.0), "exp_avg": torch.ones(3), "exp_avg_sq": torch.ones(3)}
+    optimiser = {
+        "state": {0: moments},
+        "param_groups": [{"betas": (0.9, 0.95), "fused": None, "params": [0]}],
+    }
     state = {prefix + name: tensor for name, tensor in checkpoint["model"].items()}
-    saved = checkpoint | {"model": state, "opt": optimiser.state_dict(), "args": args}
+    saved = checkpoint | {"model": state, "opt": optimiser, "args": args}
     _, variables = reload(saved, _use_new_zipfile_serialization=zipped)
     chex.assert_trees_all_equal(variables, load_model(FILE)[1])
 
@@ -87,6 +89,7 @@ def test_bfloat16_weights_load_as_float32(checkpoint, reload):
         ("model", "classifier.weight", torch.ones(2), "unexpected: classifier.weight"),
         ("model", "lm_head.weight", torch.ones(64, 7), r"lm_head.weight is \(64, 7\), not \(7, 64\)"),
         ("model", "lm_head.weight", [1.0], "lm_head.weight should be a tensor"),
+        ("model", "lm_head.weight", torch.full((7, 64), torch.nan), "lm_head.weight is not finite"),
         ("model", "module.lm_head.weight", torch.ones(7, 64), "lm_head.weight twice"),
         ("model", f"{MIXER}.bwd.out_proj.weight", torch.ones(64, 128), "bwd.out_proj.weight differs from"),
         ("config", "d_model", None, "no 'd_model'"),

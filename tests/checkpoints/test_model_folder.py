@@ -101,15 +101,16 @@ def test_a_reader_always_finds_a_whole_model_while_a_writer_runs_and_after_it_is
         "from jaxdna.checkpoints import load_model, save_model\n"
         "config, variables = load_model(sys.argv[1])\n"
         "for n in itertools.count(1):\n"
-        "    filled = jax.tree.map(lambda x: numpy.full_like(x, n % 10 + 1), variables)\n"
-        "    save_model(sys.argv[1], config.model_copy(update={'context': n % 10 + 1}), filled)\n"
+        "    filled = jax.tree.map(lambda x: numpy.full_like(x, n), variables)\n"
+        "    save_model(sys.argv[1], config.model_copy(update={'context': n % 2 + 1}), filled)\n"
         "    if n == 1: print(flush=True)\n"
     )
 
     def saved_number():
         config, variables = load_model(folder)
-        assert all((leaf == config.context).all() for leaf in jax.tree.leaves(variables))
-        return config.context
+        (number,) = np.unique(np.concatenate(jax.tree.leaves(variables), axis=None))
+        assert config.context == number % 2 + 1
+        return number
 
     with subprocess.Popen([sys.executable, "-c", code, folder], stdout=subprocess.PIPE) as writer:
         try:
@@ -120,7 +121,7 @@ def test_a_reader_always_finds_a_whole_model_while_a_writer_runs_and_after_it_is
                 time.sleep(0.01)
         finally:
             writer.kill()
-    assert len(numbers) == 10 and saved_number() in numbers
+    assert len(numbers) == 10 and saved_number() >= max(numbers)
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "model.json", "config.json"])

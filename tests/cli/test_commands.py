@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -44,10 +45,19 @@ def test_embed_keeps_duplicate_ids_and_says_so(jaxdna_command):
 
 
 def test_evaluate_prints_what_python_returns(jaxdna_command):
-    Path("in.fa").write_text(FASTA)
+    Path("in.fa").write_text(FASTA + ">no-bases\n")
     status, out, _ = jaxdna_command("evaluate", MODEL, "in.fa", "--mask-rate", 0.3, "--json")
     assert status == 0
-    assert json.loads(out) == jaxdna.load(MODEL).evaluate(RECORDS.values(), mask_rate=0.3)
+    assert json.loads(out) == jaxdna.load(MODEL).evaluate(RECORDS.values(), mask_rate=0.3) | {"sequences": 4}
+
+
+def test_running_out_of_memory_is_a_message_and_a_bug_is_not_hidden(jaxdna_command, monkeypatch):
+    monkeypatch.setattr(jaxdna, "load", lambda *_, **__: jnp.zeros((2**28, 2**28)).block_until_ready())
+    status, _, errors = jaxdna_command("evaluate", MODEL, "in.fa")
+    assert status == 1 and errors.startswith("Error: out of memory")
+    monkeypatch.setattr(jaxdna, "load", lambda *_, **__: {}["bug"])
+    with pytest.raises(KeyError):
+        jaxdna_command("evaluate", MODEL, "in.fa")
 
 
 @pytest.mark.parametrize(
