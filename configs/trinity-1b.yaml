@@ -1,4 +1,4 @@
-# TrinityDNA at the paper's largest size (1,073,977,344 parameters), for 80 GB cards. Shapes and rates are ours.
+# TrinityDNA at the paper's largest size (1,073,977,344 parameters), for 80 GB cards. The shapes are ours.
 model:
   architecture: trinity
   context: 8192

@@ -12,8 +12,8 @@ data:
   batch: 32
 
 optimizer:
-  steps: 4000
-  learning_rate: 5.0e-3
+  steps: 3000
+  learning_rate: 8.0e-3
   warmup: 0.05
 
 checkpoint:
@@ -21,4 +21,4 @@ checkpoint:
 
 log:
   every: 50
-  held_out_every: 2000
+  held_out_every: 1000

@@ -1,12 +1,12 @@
 """Multi-head self-attention with rotary positions and two-sided windows."""
 
 import flax.linen as nn
+from jaxdna_kernels.attention import Radius, attention
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.linear import Linear
 from jaxdna.layers.rotary import rotate
-from jaxdna_kernels.attention import Radius, attention
 
 
 class SelfAttention(nn.Module):

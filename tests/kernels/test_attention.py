@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from jaxdna_kernels.attention import KERNEL, attention, visible_pairs, xla_tiles
 from jaxdna_kernels.backends import BackendError, gpu
 from jaxdna_kernels.checking import Example, compare
+
 from tests.kernels.triton_compile import assert_launches_fit
 
 MULTI_WINDOW = tuple(radius for radius in (64, 256, 1024, 4096) for _ in range(4))

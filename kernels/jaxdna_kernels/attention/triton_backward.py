@@ -10,12 +10,12 @@ import triton.language as tl
 from jaxdna_kernels.attention.triton_blocks import (
     LOG2_E,
     dot,
-    hide_unseen,
     load_rows,
     locate,
     padded_size,
     plan_walk,
     reach,
+    sees,
     statistics_offset,
     store_rows,
     tile_start,
@@ -36,16 +36,18 @@ def attention_query_gradient(
     batch: tl.tensor,
     length: tl.tensor,
     dq: tl.tensor,
-    mean: tl.tensor,
+    pairs: tl.tensor,
     HEADS: tl.constexpr,
     KEY: tl.constexpr,
     VALUE: tl.constexpr,
     SCALE: tl.constexpr,
     BLOCK: tl.constexpr,
     STEP: tl.constexpr,
-    SINGLE: tl.constexpr,
 ) -> None:
-    """Writes a block of dq, and `mean`: each query's weighted mean of its weights' gradients."""
+    """Writes a block of dq, and the pair that the keys' kernel needs of each query.
+
+    A pair is `log_total` and the weighted mean of the gradients of the query's weights.
+    """
     row, head, radius, first = locate(head_table, batch, length, BLOCK)
     origin_of_head = row * length * HEADS + head
     k += origin_of_head * KEY
@@ -61,22 +63,20 @@ def attention_query_gradient(
     low, high = reach(start, stop, position, radius, length)
     origin, before, interior, edges = plan_walk(start, stop, first, radius, length, BLOCK, STEP)
     means = tl.sum(outs.to(tl.float32) * d_outs.to(tl.float32), 1)
-    tl.store(mean + statistic, means, position < length)
+    pair = 2 * statistic[:, None] + tl.arange(0, 2)[None, :]
+    tl.store(pairs + pair, tl.join(log_totals, means), position[:, None] < length)
 
     d_queries = tl.zeros((BLOCK, padded_size(KEY)), tl.float32)
-    for EDGE in tl.static_range(1, 0 if SINGLE else -1, -1):
-        for index in range(edges + interior if SINGLE else edges if EDGE else interior):
-            at = origin + index * STEP if SINGLE else tile_start(index, origin, before, interior, STEP, EDGE)
+    for EDGE in tl.static_range(1, -1, -1):
+        for index in range(edges if EDGE else interior):
+            at = tile_start(index, origin, before, interior, STEP, EDGE)
             keys = load_rows(k, at, length, STEP, HEADS, KEY, EDGE)
             values = load_rows(v, at, length, STEP, HEADS, VALUE, EDGE)
             scores = dot(queries, keys.T)
             d_weights = dot(d_outs, values.T)
-            if SINGLE:
-                if (index < before) | (index >= before + interior):
-                    scores = hide_unseen(scores, at, low, high)
-            elif EDGE:
-                scores = hide_unseen(scores, at, low, high)
             weights = tl.exp2(scores * (SCALE * LOG2_E) - log_totals[:, None])
+            if EDGE:
+                weights = tl.where(sees(low, high, at, STEP), weights, 0.0)
             d_queries = dot(weights * (d_weights - means[:, None]), keys, d_queries)
     store_rows(dq + origin_of_head * KEY, first, length, d_queries * SCALE, HEADS, KEY)
 
@@ -87,8 +87,7 @@ def attention_key_value_gradients(
     k: tl.tensor,
     v: tl.tensor,
     d_out: tl.tensor,
-    log_total: tl.tensor,
-    mean: tl.tensor,
+    pairs: tl.tensor,
     start: tl.tensor,
     stop: tl.tensor,
     head_table: tl.tensor,
@@ -102,7 +101,6 @@ def attention_key_value_gradients(
     SCALE: tl.constexpr,
     BLOCK: tl.constexpr,
     STEP: tl.constexpr,
-    SINGLE: tl.constexpr,
     WRITE_DK: tl.constexpr,
     WRITE_DV: tl.constexpr,
 ) -> None:
@@ -111,8 +109,7 @@ def attention_key_value_gradients(
     origin_of_head = row * length * HEADS + head
     q += origin_of_head * KEY
     d_out += origin_of_head * VALUE
-    log_total += statistics_offset(row, head, length, HEADS)
-    mean += statistics_offset(row, head, length, HEADS)
+    pairs += 2 * statistics_offset(row, head, length, HEADS)
     start += row * length
     stop += row * length
     keys = load_rows(k + origin_of_head * KEY, first, length, BLOCK, HEADS, KEY)
@@ -122,23 +119,19 @@ def attention_key_value_gradients(
 
     d_keys = tl.zeros((BLOCK, padded_size(KEY)), tl.float32)
     d_values = tl.zeros((BLOCK, padded_size(VALUE)), tl.float32)
-    for EDGE in tl.static_range(1, 0 if SINGLE else -1, -1):
-        for index in range(edges + interior if SINGLE else edges if EDGE else interior):
-            at = origin + index * STEP if SINGLE else tile_start(index, origin, before, interior, STEP, EDGE)
-            position = at + tl.arange(0, STEP)
-            inside = position < length if EDGE else tl.full((STEP,), True, tl.int1)
+    for EDGE in tl.static_range(1, -1, -1):
+        for index in range(edges if EDGE else interior):
+            at = tile_start(index, origin, before, interior, STEP, EDGE)
             queries = load_rows(q, at, length, STEP, HEADS, KEY, EDGE)
             d_outs = load_rows(d_out, at, length, STEP, HEADS, VALUE, EDGE)
-            log_totals = tl.load(log_total + position, inside, 0.0)
-            means = tl.load(mean + position, inside, 0.0)
+            number = tl.arange(0, 2 * STEP)
+            inside = number < 2 * (length - at) if EDGE else tl.full((2 * STEP,), True, tl.int1)
+            log_totals, means = tl.load(pairs + 2 * at + number, inside, 0.0).reshape(STEP, 2).split()
             scores = dot(keys, queries.T)
             d_weights = dot(values, d_outs.T)
-            if SINGLE:
-                if (index < before) | (index >= before + interior):
-                    scores = hide_unseen(scores, at, low, high)
-            elif EDGE:
-                scores = hide_unseen(scores, at, low, high)
             weights = tl.exp2(scores * (SCALE * LOG2_E) - log_totals[None, :])
+            if EDGE:
+                weights = tl.where(sees(low, high, at, STEP), weights, 0.0)
             if WRITE_DV:
                 d_values = dot(weights, d_outs, d_values)
             if WRITE_DK:

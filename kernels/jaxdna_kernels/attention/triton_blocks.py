@@ -70,9 +70,10 @@ def tile_start(
 
 
 @triton.jit
-def hide_unseen(scores: tl.tensor, at: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
-    column = tl.arange(0, scores.shape[1])[None, :]
-    return tl.where((column >= (low - at)[:, None]) & (column < (high - at)[:, None]), scores, -float("inf"))
+def sees(low: tl.tensor, high: tl.tensor, at: tl.tensor, STEP: tl.constexpr) -> tl.tensor:
+    """Which positions of the tile at `at` each position of the block sees."""
+    column = tl.arange(0, STEP)[None, :]
+    return (column >= (low - at)[:, None]) & (column < (high - at)[:, None])
 
 
 @triton.jit

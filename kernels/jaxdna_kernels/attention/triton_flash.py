@@ -38,9 +38,12 @@ def _backward(
     q, k, v, start, stop, out, log_total = saved
     tiles = _tiles(q, v)
     run = functools.partial(_launch, radii=radii, scale=scale)
-    inputs = q, k, v, d_out, log_total
-    dq, mean = run(attention_query_gradient, tiles.dq, (*inputs, out, start, stop), (q, log_total))
-    run = functools.partial(run, attention_key_value_gradients, inputs=(*inputs, mean, start, stop))
+    inputs = q, k, v, d_out
+    pairs_like = jax.ShapeDtypeStruct((*log_total.shape, 2), jnp.float32)
+    dq, pairs = run(
+        attention_query_gradient, tiles.dq, (*inputs, log_total, out, start, stop), (q, pairs_like)
+    )
+    run = functools.partial(run, attention_key_value_gradients, inputs=(*inputs, pairs, start, stop))
     if tiles.dv is None:
         dk, dv = run(tiles.dk, outputs_like=(k, v), WRITE_DK=True, WRITE_DV=True)
     else:
@@ -84,6 +87,5 @@ def _launch(
         SCALE=scale,
         BLOCK=tile.block,
         STEP=tile.step,
-        SINGLE=tile.single,
         **constants,
     )

@@ -6,12 +6,12 @@ import triton.language as tl
 from jaxdna_kernels.attention.triton_blocks import (
     LOG2_E,
     dot,
-    hide_unseen,
     load_rows,
     locate,
     padded_size,
     plan_walk,
     reach,
+    sees,
     statistics_offset,
     store_rows,
     tile_start,
@@ -36,7 +36,6 @@ def attention_forward(
     SCALE: tl.constexpr,
     BLOCK: tl.constexpr,
     STEP: tl.constexpr,
-    SINGLE: tl.constexpr,
 ) -> None:
     """Writes a block of outputs, and the base-2 logarithm of each softmax's denominator."""
     row, head, radius, first = locate(head_table, batch, length, BLOCK)
@@ -54,15 +53,12 @@ def attention_forward(
     peak = tl.full((BLOCK,), -1e30, tl.float32)
     total = tl.zeros((BLOCK,), tl.float32)
     mixed = tl.zeros((BLOCK, padded_size(VALUE)), tl.float32)
-    for EDGE in tl.static_range(1, 0 if SINGLE else -1, -1):
-        for index in range(edges + interior if SINGLE else edges if EDGE else interior):
-            at = origin + index * STEP if SINGLE else tile_start(index, origin, before, interior, STEP, EDGE)
+    for EDGE in tl.static_range(1, -1, -1):
+        for index in range(edges if EDGE else interior):
+            at = tile_start(index, origin, before, interior, STEP, EDGE)
             scores = dot(queries, load_rows(k, at, length, STEP, HEADS, KEY, EDGE).T)
-            if SINGLE:
-                if (index < before) | (index >= before + interior):
-                    scores = hide_unseen(scores, at, low, high)
-            elif EDGE:
-                scores = hide_unseen(scores, at, low, high)
+            if EDGE:
+                scores = tl.where(sees(low, high, at, STEP), scores, -float("inf"))
             new_peak = tl.maximum(peak, tl.max(scores, 1) * (SCALE * LOG2_E))
             weights = tl.exp2(scores * (SCALE * LOG2_E) - new_peak[:, None])
             shrink = tl.exp2(peak - new_peak)

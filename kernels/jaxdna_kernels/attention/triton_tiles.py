@@ -16,7 +16,6 @@ class Tile(NamedTuple):
     """Positions of the other side that it visits at a time."""
     warps: int
     stages: int
-    single: bool = False
 
 
 class Tiles(NamedTuple):
@@ -29,20 +28,21 @@ class Tiles(NamedTuple):
 
 # By the largest head size that each row serves.
 HOPPER = {
-    32: Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
-    64: Tiles(Tile(128, 64, 8, 3), Tile(128, 64, 8, 3), Tile(64, 64, 4, 3)),
-    128: Tiles(Tile(128, 64, 8, 3), Tile(128, 64, 8, 3), Tile(128, 32, 8, 3)),
-    256: Tiles(Tile(128, 64, 8, 2), Tile(128, 32, 8, 2), Tile(128, 32, 8, 2), Tile(128, 64, 8, 2)),
+    64: Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
+    128: Tiles(Tile(128, 64, 8, 3), Tile(128, 64, 8, 3), Tile(64, 32, 4, 4)),
+    256: Tiles(Tile(128, 64, 8, 2), Tile(128, 32, 8, 3), Tile(128, 32, 8, 3), Tile(128, 64, 8, 2)),
 }
+# These serve every other card, so they keep within the 99 KB of shared memory that the smallest has.
 AMPERE = {
     32: Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
     64: Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 32, 4, 3)),
     128: Tiles(Tile(128, 64, 8, 3), Tile(128, 32, 8, 3), Tile(128, 16, 8, 3)),
-    256: Tiles(Tile(128, 32, 8, 2), Tile(64, 16, 8, 2), Tile(64, 16, 8, 2), Tile(64, 32, 8, 2)),
+    256: Tiles(Tile(64, 32, 8, 2), Tile(64, 16, 8, 2), Tile(64, 16, 8, 2), Tile(128, 16, 8, 2)),
 }
+# IEEE dots are unrolled into scalar instructions, so larger tiles are slow to compile.
 FLOAT32 = {
-    64: Tiles(Tile(32, 32, 4, 2), Tile(32, 32, 4, 2), Tile(32, 32, 4, 2)),
-    256: Tiles(Tile(32, 16, 8, 1), Tile(16, 16, 8, 1), Tile(16, 16, 8, 1)),
+    64: Tiles(Tile(32, 32, 4, 2), Tile(32, 16, 4, 2), Tile(32, 16, 4, 2)),
+    256: Tiles(Tile(16, 16, 8, 1), Tile(16, 16, 8, 1), Tile(16, 16, 8, 1)),
 }
 INTERPRETER = {LARGEST_HEAD: Tiles(Tile(128, 64, 4, 1), Tile(128, 64, 4, 1), Tile(64, 128, 4, 1))}
 
