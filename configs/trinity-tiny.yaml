@@ -12,7 +12,7 @@ data:
   batch: 32
 
 optimizer:
-  steps: 3000
+  steps: 2500
   learning_rate: 8.0e-3
   warmup: 0.05
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jaxdna_kernels.attention import KERNEL, attention, visible_pairs, xla_tiles
-from jaxdna_kernels.backends import BackendError, gpu
+from jaxdna_kernels.attention import KERNEL, attention, choose_backend, visible_pairs, xla_tiles
+from jaxdna_kernels.backends import BackendError, Gpu, assume_gpu, gpu
 from jaxdna_kernels.checking import Example, compare
 
 from tests.kernels.triton_compile import assert_launches_fit
@@ -157,6 +157,19 @@ def test_bad_options_are_named(options):
 def test_triton_refuses_a_head_too_large_for_its_tiles():
     with pytest.raises(BackendError, match="256"):
         attention(*draw(1, 4, 1, 512, 8), backend="triton")
+
+
+@pytest.mark.parametrize(
+    ("card", "head_size", "expected"),
+    [
+        (Gpu("NVIDIA H100 80GB HBM3", 90), 128, "pallas" if jax.__version_info__ >= (0, 11, 2) else "triton"),
+        (Gpu("NVIDIA A100-SXM4-80GB", 80), 128, "triton"),
+        (Gpu("NVIDIA H100 80GB HBM3", 90), 512, "xla"),
+    ],
+)
+def test_auto_takes_pallas_only_where_it_has_run(card, head_size, expected):
+    with assume_gpu(card):
+        assert choose_backend("auto", jnp.dtype("bfloat16"), head_size) == expected
 
 
 def trace_launches(dtype, shapes):

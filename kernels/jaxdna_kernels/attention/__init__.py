@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxdna_kernels.attention import pallas_support
+from jaxdna_kernels.attention.triton_tiles import LARGEST_HEAD
 from jaxdna_kernels.backends import Backend, GpuBackend, Kernel
 from jaxdna_kernels.checking import Example
 from jaxdna_kernels.segments import run_starts
 
-__all__ = ["KERNEL", "Radius", "attention", "visible_pairs"]
+__all__ = ["KERNEL", "Radius", "attention", "choose_backend", "visible_pairs"]
 
 Radius = int | Sequence[int | None] | None
 
-_MODULES = {"reference": "reference", "xla": "xla", "triton": "triton_flash"}
+_MODULES = {"reference": "reference", "xla": "xla", "triton": "triton_flash", "pallas": "pallas"}
 
 
 def attention(
@@ -44,10 +46,18 @@ def attention(
     scale = key_size**-0.5 if scale is None else float(scale)
     if not scale > 0:
         raise ValueError(f"scale must be positive, not {scale}")
-    module = importlib.import_module(f"{__name__}.{_MODULES[KERNEL.choose(backend)]}")
+    chosen = choose_backend(backend, q.dtype, max(key_size, v.shape[3]))
+    module = importlib.import_module(f"{__name__}.{_MODULES[chosen]}")
     if v.size == 0:
         return v
     return module.attend(q, k, v, *_key_ranges(segment_ids, batch, length), radii, scale)
+
+
+def choose_backend(backend: Backend, dtype: jnp.dtype, head_size: int) -> str:
+    """The backend that `attention` runs. `head_size` is the larger of the keys' and the values'."""
+    if backend == "auto" and head_size > LARGEST_HEAD:
+        backend = "xla"
+    return KERNEL.choose(backend, "pallas" if pallas_support.is_fastest(dtype, head_size) else "triton")
 
 
 def visible_pairs(length: int, heads: int, radius: Radius = None) -> int:
@@ -88,4 +98,11 @@ def _example(dtype: jnp.dtype) -> Example:
     return Example(call, tuple(arrays))
 
 
-KERNEL = Kernel("attention", _example, {"triton": GpuBackend()})
+KERNEL = Kernel(
+    "attention",
+    _example,
+    {
+        "triton": GpuBackend(("H100",)),
+        "pallas": GpuBackend(pallas_support.PROVEN_ON, pallas_support.obstacle),
+    },
+)
