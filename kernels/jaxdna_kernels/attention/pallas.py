@@ -1,0 +1,69 @@
+"""Flash attention in Pallas, through Mosaic GPU: padding, the gradient rule and the choice of chip."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxdna_kernels.attention import pallas_ampere, pallas_hopper
+from jaxdna_kernels.attention.pallas_plan import LENGTH_MULTIPLE, TILINGS, Sight, Tiling
+from jaxdna_kernels.attention.pallas_support import AMPERE, HEAD_SIZES, HOPPER, operand_obstacle
+from jaxdna_kernels.backends import BackendError, gpu
+
+_KERNELS = {AMPERE: pallas_ampere, HOPPER: pallas_hopper}
+
+
+class _Setting(NamedTuple):
+    chip: int
+    tiling: Tiling
+    scale: float
+
+
+def attend(
+    q: Array, k: Array, v: Array, start: Array, stop: Array, radii: tuple[int, ...], scale: float
+) -> Array:
+    _, length, _, value_size = v.shape
+    widest = max(q.shape[-1], value_size)
+    if obstacle := operand_obstacle(q.dtype, widest):
+        raise BackendError(f"attention cannot use the pallas backend: {obstacle}")
+    card = gpu()
+    chip = card.compute_capability if card else HOPPER
+    size = min(size for size in HEAD_SIZES if size >= widest)
+    extra = (0, -length % LENGTH_MULTIPLE)
+    q, k, v = (jnp.pad(x, ((0, 0), extra, (0, 0), (0, size - x.shape[-1]))) for x in (q, k, v))
+    # Like any padding, a new position has the empty range at itself.
+    added = jnp.broadcast_to(jnp.arange(length, q.shape[1], dtype=jnp.int32), (len(q), extra[1]))
+    start, stop = (jnp.concatenate([x, added], axis=1) for x in (start, stop))
+    out = _attend(_Setting(chip, TILINGS[chip][size], scale), q, k, v, Sight.of(start, stop, radii))
+    return out[:, :length, :, :value_size]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attend(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> Array:
+    return _forward(setting, q, k, v, sight)[0]
+
+
+# With `jit`, layers of one shape share the seconds that a kernel takes to lower.
+@functools.partial(jax.jit, static_argnums=0)
+def _run_forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> tuple[Array, Array]:
+    return _KERNELS[setting.chip].forward(q, k, v, sight, setting.scale, setting.tiling.forward)
+
+
+def _forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> tuple[Array, tuple]:
+    out, log_total = _run_forward(setting, q, k, v, sight)
+    return out, (q, k, v, sight, out, log_total)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _backward(setting: _Setting, saved: tuple, d_out: Array) -> tuple[Array, Array, Array, None]:
+    q, k, v, sight, out, log_total = saved
+    kernels, tiling = _KERNELS[setting.chip], setting.tiling
+    offset = -(out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1).transpose(0, 2, 1)
+    operands = q, k, v, d_out, log_total, offset, sight, setting.scale
+    dk, dv = kernels.key_gradients(*operands, tiling.keys)
+    return kernels.query_gradient(*operands, tiling.queries), dk, dv, None
+
+
+_attend.defvjp(_forward, _backward)
