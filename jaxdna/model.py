@@ -146,7 +146,7 @@ def load(
     del variables
     for index, leaf in enumerate(leaves):
         leaves[index] = jax.block_until_ready(jax.device_put(leaf))
-    return Model(architecture(config.architecture)(config, execution), structure.unflatten(leaves))
+    return Model(architecture(config.architecture)(config, execution), jax.tree.unflatten(structure, leaves))
 
 
 def _execution(backend: str, dtype: DTypeLike, attention_backend: str | None) -> Execution:

@@ -70,7 +70,7 @@ class NameTable:
         Collections that `variables` lacks are left out, so `{"params": gradients}` converts too.
         """
         leaves = {path: np.asarray(leaf) for path, leaf in flatten(variables).items()}
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for entry in self.entries:
             if entry.paths[0].partition("/")[0] in variables:
                 fused = np.ascontiguousarray(np.concatenate(entry.views(leaves), entry.axis))
@@ -81,7 +81,7 @@ class NameTable:
         """What `to_torch` would give, from the variables' shapes alone."""
         leaves = {path: _hollow(leaf.shape, leaf.dtype) for path, leaf in flatten(abstract).items()}
         unnamed = {path: leaf.size for path, leaf in leaves.items() if path not in self.ours_only}
-        shapes = {}
+        shapes: dict[str, jax.ShapeDtypeStruct] = {}
         for entry in self.entries:
             views = entry.views(leaves)
             fused = _hollow(entry.fused_shape(views), views[0].dtype)

@@ -37,12 +37,16 @@ def initialise(config: ModelConfig, key: Array) -> PyTree:
 
 
 def random_variables(config: ModelConfig, seed: int) -> PyTree:
-    key = jax.random.key(seed)
-    lowered = initialise.lower(config, key)
-    # For a small model, optimising the generators' code takes several times longer than running it.
-    small = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(lowered.out_info)) < _SMALL_MODEL
-    quick = small and jax.default_backend() == "cpu"
-    return lowered.compile({"xla_backend_optimization_level": 0} if quick else None)(key)
+    """Variables on the default device."""
+    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_variables(config)))
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    if size >= _SMALL_MODEL or (platforms and "cpu" not in platforms):
+        return initialise(config, jax.random.key(seed))
+    # For a small model, optimising the generators' code takes far longer than running it, above all on a GPU.
+    unoptimised: dict[str, Any] = {"xla_backend_optimization_level": 0}
+    cpu = jax.local_devices(backend="cpu")[0]
+    key = jax.device_put(jax.random.key(seed), cpu)
+    return jax.device_put(jax.device_get(initialise.lower(config, key).compile(unoptimised)(key)))
 
 
 def abstract_variables(config: ModelConfig) -> PyTree:

@@ -1,5 +1,6 @@
 """What this machine offers, and whether each kernel gives right values on it."""
 
+import concurrent.futures
 import dataclasses
 import importlib
 import importlib.metadata
@@ -8,19 +9,22 @@ import pkgutil
 import platform
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import jaxdna_kernels
+from jaxdna_kernels import attention
 from jaxdna_kernels.backends import BackendError, Kernel, gpu, interpreting
 from jaxdna_kernels.checking import compare
 
 import jaxdna
 from jaxdna.errors import UserError
+from jaxdna.layers.execution import Execution
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "triton", "jax-triton", "torch")
+_HEAD_SIZES = (32, 64, 128, 256)
 _NVIDIA_SMI_SECONDS = 20
 
 
@@ -56,14 +60,22 @@ def kernels() -> list[Kernel]:
     return [importlib.import_module(f"jaxdna_kernels.{name}").KERNEL for name in packages]
 
 
-def backends(kernel: Kernel) -> dict[str, Any]:
-    """The backend that `auto` takes, and why each unusable one cannot run."""
-    obstacles = {name: backend.obstacle() for name, backend in kernel.gpu_backends.items()}
-    try:
-        default = kernel.choose("auto")
-    except Exception:  # The check on first use has failed; `check` reports how.
-        default = None
-    return {"default": default, "unavailable": {name: why for name, why in obstacles.items() if why}}
+def examine(kernels: list[Kernel], on_check: Callable[[], None]) -> dict[str, dict[str, Any]]:
+    """For each kernel: the backend that `auto` takes, why others cannot run, and the checks' outcomes."""
+
+    def examine_one(kernel: Kernel) -> dict[str, Any]:
+        outcomes = []
+        for backend, dtype in planned_checks(kernel):
+            outcomes.append(dataclasses.asdict(check(kernel, backend, dtype)))
+            on_check()
+        obstacles = {
+            name: why for name, backend in kernel.gpu_backends.items() if (why := backend.obstacle())
+        }
+        return {"default": _default_backend(kernel), "unavailable": obstacles, "checks": outcomes}
+
+    # Nearly all of the time goes to compilers, which run side by side.
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return dict(zip((kernel.name for kernel in kernels), pool.map(examine_one, kernels), strict=True))
 
 
 def planned_checks(kernel: Kernel) -> list[tuple[str, str]]:
@@ -88,6 +100,20 @@ def check(kernel: Kernel, backend: str, dtype: str) -> Outcome:
     return Outcome(
         backend, dtype, "passed" if result.passed else "failed", detail, result.error, result.limit
     )
+
+
+def _default_backend(kernel: Kernel) -> str | None:
+    try:
+        if kernel is not attention.KERNEL:
+            return kernel.choose("auto")
+        chosen = {
+            size: attention.choose_backend("auto", Execution().compute_dtype, size) for size in _HEAD_SIZES
+        }
+    except Exception:  # The check on first use has failed; the outcomes say how.
+        return None
+    if len(set(chosen.values())) == 1:
+        return chosen[_HEAD_SIZES[0]]
+    return ", ".join(f"{backend} at head size {size}" for size, backend in chosen.items())
 
 
 def _version(library: str) -> str | None:

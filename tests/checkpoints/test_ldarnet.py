@@ -69,7 +69,7 @@ def test_a_training_scripts_file_gives_the_same_model(checkpoint, reload, prefix
     moments = {"step": torch.tensor(7.0), "exp_avg": torch.ones(3), "exp_avg_sq": torch.ones(3)}
     optimiser = {
         "state": {0: moments},
-        "param_groups": [{"betas": (0.9, 0.95), "fused": None, "params": [0]}],
+        "param_groups": [{"betas": (0.9, 0.95), "params": [0]}],
     }
     state = {prefix + name: tensor for name, tensor in checkpoint["model"].items()}
     saved = checkpoint | {"model": state, "opt": optimiser, "args": args}

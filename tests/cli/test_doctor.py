@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 
 import jax.numpy as jnp
 import pytest
@@ -47,9 +49,13 @@ def test_a_card_that_jax_does_not_use_is_reported(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_real_kernel_is_checked_and_passes(jaxdna_command):
-    status, out, _ = jaxdna_command("doctor", "--json")
-    kernels = json.loads(out)["kernels"]
-    assert status == 0 and len(kernels) >= 4
+def test_every_real_kernel_is_checked_and_passes(tmp_path):
+    # As a user runs it; the kernels' own tests cover Triton's interpreter.
+    environment = os.environ | {"TRITON_INTERPRET": "0", "JAXDNA_CACHE": str(tmp_path)}
+    command = [sys.executable, "-m", "jaxdna", "doctor", "--json"]
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    kernels = json.loads(finished.stdout)["kernels"]
+    assert len(kernels) >= 4
     for kernel in kernels.values():
         assert [check["status"] for check in kernel["checks"][:2]] == ["passed"] * 2
