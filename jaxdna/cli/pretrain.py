@@ -1,5 +1,7 @@
 """`jaxdna pretrain`."""
 
+import os
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -42,14 +44,18 @@ def pretrain(
     from jaxdna_train.overrides import parse_assignments
 
     run_steps_on_the_calling_thread()
-    result = jaxdna_train.pretrain(
-        config,
-        out,
-        data=data or (),
-        steps=steps,
-        overrides=parse_assignments(assignments or ()),
-        init=init,
-        progress=progress_bar,
-        reading_progress=file_progress,
-    )
+    try:
+        result = jaxdna_train.pretrain(
+            config,
+            out,
+            data=data or (),
+            steps=steps,
+            overrides=parse_assignments(assignments or ()),
+            init=init,
+            progress=progress_bar,
+            reading_progress=file_progress,
+        )
+    except KeyboardInterrupt:
+        # The run has saved and closed its files. An ordinary exit would wait for the compiler's threads.
+        os._exit(128 + signal.SIGINT)
     print_result(result, as_json)

@@ -1,5 +1,6 @@
 """Small inputs for runs, and ways to look at what a run wrote."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -71,3 +72,19 @@ def padded_batch(size, length, seed=0):
     ids = rng.integers(0, 4, (size, length)).astype(np.int32)
     ids[np.arange(length) >= np.linspace(3, length, size)[:, None]] = BASE_TOKENIZER.pad_id
     return BASE_MASKING.corrupt(ids, BASE_TOKENIZER, rng)
+
+
+def at_step(step, action):
+    """A progress bar that acts once `step` has been dispatched."""
+
+    @contextlib.contextmanager
+    def bar(description, total, completed):
+        def advance(amount=1, note=None):
+            nonlocal completed
+            completed += amount
+            if amount and completed == step:
+                action()
+
+        yield advance
+
+    return bar

@@ -100,6 +100,15 @@ def test_a_live_run_keeps_out_another_and_saves_on_a_signal(job, tmp_path, numbe
     assert saved_steps(tmp_path / "checkpoints")[-1] == logged_steps(tmp_path)
 
 
+def test_ctrl_c_while_compiling_exits_without_a_traceback(tmp_path):
+    process = start("trinity-tiny", "--out", tmp_path)
+    log = tmp_path / "train.log"
+    wait_for(process, lambda: log.exists() and "compiling" in log.read_text())
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 130
+
+
 def test_the_log_names_backends_skipped_bases_and_idle_devices(real_data, tmp_path):
     genome = real_data / "eukaryotes" / "human_GRCh38_chr9_1-1000000.fa.gz"
     small = ("--set", "data.batch=2", "--set", "data.length=64", "--set", "log.held_out_bases=512")

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import chex
 import jax
@@ -88,6 +89,17 @@ def test_a_diverged_run_stops_and_does_not_block_the_corrected_command(genome, u
     hopeless = {"model.poison": [0, 1, 2, 3, 5], "log.every": 1000, "checkpoint.every": 1000}
     with pytest.raises(UserError, match=f"step {MOST_SKIPPED_IN_A_ROW}: .* lower optimizer.learning_rate"):
         pretrain(runs.settings(genome), tmp_path, steps=500, overrides=hopeless)
+    pretrain(runs.settings(genome), tmp_path)
+    assert runs.rows(tmp_path) == runs.rows(unbroken)
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoint(genome, unbroken, tmp_path, monkeypatch):
+    full = shutil.disk_usage(tmp_path)._replace(free=100)
+    fill_the_disk = runs.at_step(19, lambda: monkeypatch.setattr(shutil, "disk_usage", lambda path: full))
+    with pytest.raises(UserError, match="free some space"):
+        pretrain(runs.settings(genome), tmp_path, progress=fill_the_disk)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-00000010"]
+    monkeypatch.undo()
     pretrain(runs.settings(genome), tmp_path)
     assert runs.rows(tmp_path) == runs.rows(unbroken)
 

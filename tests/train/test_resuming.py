@@ -22,29 +22,13 @@ class Crash(Exception):
     pass
 
 
-def at_step(step, action):
-    """A progress bar that acts once `step` has been dispatched."""
-
-    @contextlib.contextmanager
-    def bar(description, total, completed):
-        def advance(amount=1, note=None):
-            nonlocal completed
-            completed += amount
-            if amount and completed == step:
-                action()
-
-        yield advance
-
-    return bar
-
-
 def crash():
     raise Crash
 
 
 def crash_at(step, config, out, **options):
     with pytest.raises(Crash):
-        pretrain(config, out, progress=at_step(step, crash), **options)
+        pretrain(config, out, progress=runs.at_step(step, crash), **options)
 
 
 def assert_same_run(out, expected):
@@ -65,7 +49,9 @@ def test_a_crashed_run_resumes_exactly(genome, unbroken, tmp_path, step):
 def test_ctrl_c_saves_the_step_in_hand(genome, unbroken, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         pretrain(
-            runs.settings(genome), tmp_path, progress=at_step(13, lambda: signal.raise_signal(signal.SIGINT))
+            runs.settings(genome),
+            tmp_path,
+            progress=runs.at_step(13, lambda: signal.raise_signal(signal.SIGINT)),
         )
     assert saved_steps(tmp_path / "checkpoints") == [10, 13]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

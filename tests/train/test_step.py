@@ -8,7 +8,6 @@ from jaxdna_train.objective import loss_gradients
 from jaxdna_train.step import make_step, new_state
 
 import jaxdna
-from jaxdna import presets
 from jaxdna.checkpoints.variables import random_variables
 from jaxdna.data.masking import IGNORED
 from tests.train.runs import padded_batch
@@ -49,7 +48,7 @@ def test_accumulation_equals_the_large_batch(auxiliary, micro_batches):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["ldarnet-tiny", "hybridmoe-tiny"])
 def test_one_batch_of_32_and_four_of_8_give_a_real_model_the_same_update(preset):
-    model = jaxdna.create(presets.model_config(presets.read(preset)["model"], preset), dtype="float32")
+    model = jaxdna.create(preset, dtype="float32")
     assert_same_step(model.module, model.variables, padded_batch(32, 48), 4, 1e-4)
 
 

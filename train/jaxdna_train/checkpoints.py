@@ -15,6 +15,7 @@ import orbax.checkpoint as ocp
 
 from jaxdna.atomic import whole_file
 from jaxdna.errors import UserError
+from jaxdna_train.memory import tree_bytes
 from jaxdna_train.step import TrainState
 
 FORMAT_VERSION = 1
@@ -76,10 +77,20 @@ class Checkpoints:
         target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
         return self._orbax.restore(self._path(step) / "state", target)
 
+    def require_space(self, state: TrainState) -> None:
+        """Room for one more checkpoint, and for the model that is written after it."""
+        needed = tree_bytes(state) + tree_bytes(state.variables)
+        free = shutil.disk_usage(self._folder.parent).free
+        if needed > free:
+            raise self._cannot_write(
+                f"it takes {needed / 1e6:,.1f} MB and the disk has {free / 1e6:,.1f} MB free"
+            )
+
     def save(self, state: TrainState, position: Position, then: Callable[[], None]) -> None:
         """Returns once the state is copied, so that the next step may overwrite it."""
         self.wait()
         shutil.rmtree(self._scratch, ignore_errors=True)
+        self.require_space(state)
         self._scratch.mkdir(parents=True)
         self._orbax.save(self._scratch / "state", state)
         self._saving = self._worker.submit(self._commit, position, then)
@@ -100,15 +111,18 @@ class Checkpoints:
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
 
+    def _cannot_write(self, cause: str) -> UserError:
+        return UserError(
+            f"cannot write a checkpoint in {self._folder}: {cause}; "
+            "any earlier ones are intact, so free some space and run the same command again"
+        )
+
     def _commit(self, position: Position, then: Callable[[], None]) -> None:
         try:
             self._orbax.wait_until_finished()
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
             shutil.rmtree(self._scratch, ignore_errors=True)
-            raise UserError(
-                f"cannot write a checkpoint in {self._folder}: {str(error).partition(' [')[0]}; "
-                "the earlier ones are intact, so free some space and run the same command again"
-            ) from None
+            raise self._cannot_write(str(error).partition(" [")[0]) from None
         with whole_file(self._scratch / "position.json") as file:
             file.write_text(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(position)}))
         files = sorted(path for path in self._scratch.rglob("*") if path.is_file())

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import jax
 import numpy as np
@@ -118,14 +118,21 @@ class Loop:
         began = time.perf_counter()
         rows = jax.ShapeDtypeStruct((stage.data.batch, stage.data.length), np.int32)
         step = make_step(module, stage.optimizer, stage.data.micro_batches)
-        with ThreadPoolExecutor(2) as pool:
-            state = pool.submit(lambda: jax.block_until_ready(get_state()))
+        logger.info("compiling")
+        pool = ThreadPoolExecutor(3)
+        state = pool.submit(lambda: jax.block_until_ready(get_state()))
+        try:
             lowered = step.lower(self.shapes, {"ids": rows, "labels": rows}, np.float32(0))
             compiled = pool.submit(lowered.compile)
-            held_out = HeldOut(
-                module, self.shapes.variables, corpus, stage.data, self.config.log.held_out_bases
-            )
-            require_room_for_step(compiled.result(), state.result(), stage)
+            bases = self.config.log.held_out_bases
+            evaluation = pool.submit(HeldOut, module, self.shapes.variables, corpus, stage.data, bases)
+            ready = state.result()
+            require_room_for_step(compiled.result(), ready, stage)
+            held_out = evaluation.result()
+        finally:
+            # After Ctrl-C, wait only for the job that may write to the folder: compiling can take minutes.
+            pool.shutdown(wait=False)
+            wait([state])
         logger.info(
             "ready in %.0f s; a step takes %.2f GiB besides the weights and the optimiser",
             time.perf_counter() - began,
@@ -133,7 +140,7 @@ class Loop:
         )
         if not held_out:
             logger.info("nothing is held out, so there are no held-out metrics")
-        return compiled.result(), held_out, state.result()
+        return compiled.result(), held_out, ready
 
     def _save(self, state: TrainState, position: Position) -> None:
         self.checkpoints.wait()

@@ -1,6 +1,7 @@
 """Turning the steps' metrics into log rows, without making the device wait for the host."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 
@@ -65,6 +66,8 @@ class Monitor:
         metrics = jax.device_get(metrics)
         report = {name: float(value) for name, value in metrics.report.items()}
         rate = self._bases / (time.perf_counter() - self._since)
+        readable = all(map(math.isfinite, report.values()))
+        flops = self._module.flops_per_base(self._stage.data.length, report) if readable else math.nan
         return {
             "step": step,
             "stage": self._stage.name,
@@ -75,7 +78,7 @@ class Monitor:
             "gradient_norm": float(metrics.gradient_norm),
             "skipped": bool(metrics.skipped_in_a_row),
             "bases_per_second": rate,
-            "mfu": 3 * self._module.flops_per_base(self._stage.data.length, report) * rate / self._peak_flops,
+            "mfu": 3 * flops * rate / self._peak_flops,
         }
 
     def _log_skipped(self, row: Row, in_a_row: int, write: bool) -> None:

@@ -123,6 +123,7 @@ def _train(
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.variables["params"]))
     _announce(config, parameters, position)
     require_room_for_state(shapes)
+    checkpoints.require_space(shapes)
     done = position.step if position else 0
 
     def first_state() -> TrainState:

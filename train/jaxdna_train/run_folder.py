@@ -70,11 +70,13 @@ class RunFolder:
             return
         cure = f"or give --out a new folder (with --init {self.path} to go on from this run's model)"
         before, now = record["fixed_settings"], _fixed_settings(config)
-        # Under other stages or another architecture nearly every key differs, and says nothing more.
-        keys = [key for key in before if key in now and before[key] != now[key]]
+        keys = [key for key in before | now if before.get(key) != now.get(key)]
+        # Under another architecture or other stages nearly every key differs, and says nothing more.
+        keys = [key for key in keys if key in ("model.architecture", "stages")] or keys
         if keys:
             listed = [
-                f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}" for key in keys
+                f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"
+                for key in keys
             ]
             if len(listed) > _DIFFERENCES_SHOWN:
                 listed[_DIFFERENCES_SHOWN:] = [f"{len(listed) - _DIFFERENCES_SHOWN} more"]
