@@ -38,7 +38,9 @@ def to_torch(array):
     import torch
 
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    return torch.from_numpy(np.array(array, np.float32, order="C")).to(device, getattr(torch, array.dtype.name))
+    return torch.from_numpy(np.array(array, np.float32, order="C")).to(
+        device, getattr(torch, array.dtype.name)
+    )
 
 
 def transformers_calls(config, params, x, cotangent, implementation, compiled=False):

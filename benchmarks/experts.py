@@ -14,12 +14,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxdna_kernels.backends import gpu
 
 from benchmarks.expert_peers import jax_calls, ragged_dot_layer, to_torch, transformers_calls
 from benchmarks.timing import milliseconds, report
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.experts import ExpertsConfig, MixtureOfExperts, route
-from jaxdna_kernels.backends import gpu
 
 WIDTH = 1024
 CONFIG = ExpertsConfig(hidden_width=2048)
@@ -78,7 +78,6 @@ def time_layer(params, x, cotangent, peers, rounds):
 def time_grouped_matmuls(params, x, rounds):
     """Each of the six launches by itself. Rates count routed rows, not the zeros that fill the tiles."""
     import torch
-
     from jaxdna_kernels.moe import triton_experts as ours
     from jaxdna_kernels.moe.dispatch import dispatch, take
     from jaxdna_kernels.moe.tiles import ALIGN
@@ -105,10 +104,15 @@ def time_grouped_matmuls(params, x, rounds):
         "gradient of the input": (gate_up, bound(ours.grouped_matmul, projected, gate_up, transposed=True)),
         "gradient of gate and up": (gate_up, bound(ours.matrix_gradient, rows, projected)),
         "gradient of down": (down, bound(ours.matrix_gradient, activated, rows)),
-        "down by torch": (down, lambda: torch.nn.functional.grouped_mm(their_rows, their_matrices, offs=ends)),
+        "down by torch": (
+            down,
+            lambda: torch.nn.functional.grouped_mm(their_rows, their_matrices, offs=ends),
+        ),
     }
     times = milliseconds({name: call for name, (_, call) in launches.items()}, rounds)
-    rates = {name: 2 * routed * matrices[0].size / times[name] / 1e9 for name, (matrices, _) in launches.items()}
+    rates = {
+        name: 2 * routed * matrices[0].size / times[name] / 1e9 for name, (matrices, _) in launches.items()
+    }
     report("grouped matmuls", tokens=len(x), dtype=DTYPE.name, milliseconds=times, tflops=rates)
 
 

@@ -2,9 +2,9 @@
 model:
   architecture: hybridmoe
   context: 2048
-  layers: 8
+  layers: 9
   first_dense: 2
-  last_dense: 1
+  last_dense: 2
   width: 384
   dense_width: 1536
   attention:

@@ -7,20 +7,35 @@ model:
   last_dense: 1
   width: 64
   dense_width: 128
+  # From the card's 0.02, so small a model is slow to learn more than base frequencies.
+  initial_std: 0.18
   attention:
-    heads: 2
+    heads: 4
     query_rank: 32
     key_value_rank: 32
     plain_width: 16
     rotary_width: 16
-    value_width: 32
+    value_width: 16
+    rotary_base: 100
   experts:
     hidden_width: 32
+  balancing:
+    warmup_steps: 100
 
 data:
-  batch: 32
+  batch: 16
 
 optimizer:
-  steps: 4000
-  learning_rate: 3.0e-3
+  steps: 6000
+  learning_rate: 1.5e-3
   warmup_steps: 100
+  floor: 0.02
+  weight_decay: 0.01
+  betas: [0.9, 0.98]
+
+checkpoint:
+  every: 2000
+
+log:
+  every: 50
+  held_out_every: 3000

@@ -78,7 +78,9 @@ def _list_tensors(file: Path) -> list[StoredTensor]:
     try:
         with safetensors.safe_open(file, framework="numpy") as tensors:
             parts = {name: tensors.get_slice(name) for name in tensors.offset_keys()}
-            return [StoredTensor(file, name, tuple(x.get_shape()), x.get_dtype()) for name, x in parts.items()]
+            return [
+                StoredTensor(file, name, tuple(x.get_shape()), x.get_dtype()) for name, x in parts.items()
+            ]
     except safetensors.SafetensorError as error:
         raise UserError(
             f"{file} is cut off or damaged ({error}); download it again, with `git lfs pull` in a clone"

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pydantic
+from jaxdna_kernels.moe import mix_experts
 from jaxtyping import Array, Bool, Float, Int
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -13,7 +14,6 @@ from jaxdna.config import Config
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.linear import Linear
-from jaxdna_kernels.moe import mix_experts
 
 NOWHERE = -1
 """The expert that padding is sent to."""
@@ -39,7 +39,9 @@ class ExpertsConfig(Config):
             raise ValueError(f"cannot keep {self.kept_groups} of {self.groups} groups")
         if self.per_token > self.kept_groups * size:
             kept = self.kept_groups * size
-            raise ValueError(f"a token cannot choose {self.per_token} of the {kept} experts in the kept groups")
+            raise ValueError(
+                f"a token cannot choose {self.per_token} of the {kept} experts in the kept groups"
+            )
         return self
 
     def flops_per_base(self, width: int) -> int:
@@ -100,7 +102,11 @@ class MixtureOfExperts(nn.Module):
         y = mix_experts(x, chosen, weights, gate_up, down, backend=self.execution.backend)
         if config.shared:
             shared = GatedFeedForward(
-                config.shared * config.hidden_width, self.execution, std=self.std, output_std=self.std, name="shared"
+                config.shared * config.hidden_width,
+                self.execution,
+                std=self.std,
+                output_std=self.std,
+                name="shared",
             )
             y += shared(x)
         return y, chosen

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, Self
 import flax.linen as nn
 import jax.numpy as jnp
 import pydantic
+from jaxdna_kernels.segments import PADDING
 from jaxtyping import Array, Int, PyTree
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -21,7 +22,6 @@ from jaxdna.layers.norms import RMSNorm
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
-from jaxdna_kernels.segments import PADDING
 
 SPARSE = "sparse"
 
@@ -67,9 +67,7 @@ class Block(nn.Module):
     keep_output: bool
 
     @nn.compact
-    def __call__(
-        self, x: Array, valid: Array
-    ) -> tuple[Array, tuple[Array | None, Array | None]]:
+    def __call__(self, x: Array, valid: Array) -> tuple[Array, tuple[Array | None, Array | None]]:
         config, std = self.config, self.config.initial_std
         attend = LatentAttention(config.attention, self.execution, std, name="attention")
         normalised = RMSNorm(config.norm_epsilon, name="attention_norm")(x)
@@ -77,9 +75,13 @@ class Block(nn.Module):
 
         normalised = RMSNorm(config.norm_epsilon, name="feed_forward_norm")(x)
         if self.sparse:
-            y, chosen = MixtureOfExperts(config.experts, self.execution, std, name="experts")(normalised, valid)
+            y, chosen = MixtureOfExperts(config.experts, self.execution, std, name="experts")(
+                normalised, valid
+            )
         else:
-            dense = GatedFeedForward(config.dense_width, self.execution, std=std, output_std=std, name="feed_forward")
+            dense = GatedFeedForward(
+                config.dense_width, self.execution, std=std, output_std=std, name="feed_forward"
+            )
             y, chosen = dense(normalised), None
         x += y.astype(x.dtype)
         return x, (x if self.keep_output else None, chosen)
@@ -101,11 +103,19 @@ class HybridMoE(MaskedModel):
     def __call__(self, ids: Int[Array, "batch length"], *, keep_layers: bool = False) -> ModelOutput:
         config = self.config
         if self.is_initializing():
-            self.variable("balancing", "counts", jnp.zeros, (len(config.stacks[SPARSE]), config.experts.routed), jnp.float32)
+            self.variable(
+                "balancing",
+                "counts",
+                jnp.zeros,
+                (len(config.stacks[SPARSE]), config.experts.routed),
+                jnp.float32,
+            )
         ids, restore = left_align(ids, self.tokenizer.pad_id)
         valid = ids != self.tokenizer.pad_id
         # No row matches `PADDING`, so the pad id's row gets no gradient.
-        embed = Embedding(self.tokenizer.vocabulary_size, config.width, std=config.initial_std, name="embedding")
+        embed = Embedding(
+            self.tokenizer.vocabulary_size, config.width, std=config.initial_std, name="embedding"
+        )
         x = embed(jnp.where(valid, ids, PADDING))
         layers, chosen = {}, {}
         for name, numbers in config.stacks.items():
@@ -121,7 +131,9 @@ class HybridMoE(MaskedModel):
             logits=restore(head(hidden)),
             hidden=restore(hidden),
             layers={f"layer.{i}": restore(output) for i, output in layers.items()},
-            statistics={"expert_tokens": nn.one_hot(chosen[SPARSE], config.experts.routed).sum(axis=(1, 2, 3))},
+            statistics={
+                "expert_tokens": nn.one_hot(chosen[SPARSE], config.experts.routed).sum(axis=(1, 2, 3))
+            },
             routing={f"layer.{i}": restore(experts) for i, experts in routing},
         )
 

@@ -2,38 +2,31 @@
 
 import functools
 import json
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxdna_train.objective import Totals, total_loss
 
-from jaxdna.checkpoints.hybridmoe import name_table, read_checkpoint
+from jaxdna.checkpoints.hybridmoe import name_table
 from jaxdna.layers.execution import Execution
 from jaxdna.models.hybridmoe import HybridMoE
 from jaxdna.tasks.masked_bases import masked_base_sums
-from jaxdna_train.objective import Totals, total_loss
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "hybridmoe"
 PAD = HybridMoE.tokenizer.pad_id
-BACKENDS = ["reference", "xla", "triton"]
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture(scope="module")
-def expected():
-    with np.load(GOLDEN / "expected.npz") as arrays:
+def expected(golden_folder):
+    with np.load(golden_folder / "expected.npz") as arrays:
         return dict(arrays)
 
 
-@functools.cache
-def golden_model():
-    return read_checkpoint(GOLDEN)
-
-
-def run(ids, labels, **execution):
+def run(golden_model, ids, labels, **execution):
     """The output, the loss and its gradients under their PyTorch names."""
-    config, variables = golden_model()
+    config, variables = golden_model
     module = HybridMoE(config, Execution(dtype="float32", **execution))
 
     def loss(params):
@@ -66,22 +59,26 @@ def assert_gradients_match(loss, gradients, expected):
     assert not theirs
 
 
-def test_the_tokenizer_gives_the_golden_ids(expected):
-    for number, text in enumerate(json.loads((GOLDEN / "sequences.json").read_text())):
+def test_the_tokenizer_gives_the_golden_ids(golden_folder, expected):
+    for number, text in enumerate(json.loads((golden_folder / "sequences.json").read_text())):
         np.testing.assert_array_equal(HybridMoE.tokenizer.encode(text), expected[f"{number}/ids"])
 
 
-@pytest.mark.parametrize("backend", [pytest.param(b, marks=[pytest.mark.slow] * (b != "xla")) for b in BACKENDS])
-def test_a_sequence_alone(expected, backend):
-    output, loss, gradients = run(expected["0/ids"][None], expected["0/labels"][None], backend=backend, remat=True)
+@pytest.mark.parametrize("backend", [slow("reference"), "xla", slow("triton")])
+def test_a_sequence_alone(golden_model, expected, backend):
+    output, loss, gradients = run(
+        golden_model, expected["0/ids"][None], expected["0/labels"][None], backend=backend, remat=True
+    )
     assert_row_matches(output, 0, slice(None), expected, 0)
     assert_gradients_match(loss, gradients, expected)
     for layer in range(4):
-        np.testing.assert_allclose(output.layers[f"layer.{layer}"][0], expected[f"0/layer.{layer}"], atol=1e-4)
+        np.testing.assert_allclose(
+            output.layers[f"layer.{layer}"][0], expected[f"0/layer.{layer}"], atol=1e-4
+        )
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_sequences_padded_on_the_right_the_left_and_within(expected, backend):
+@pytest.mark.parametrize("backend", [slow("reference"), "xla", "triton"])
+def test_sequences_padded_on_the_right_the_left_and_within(golden_model, expected, backend):
     length = 157
     places = [np.arange(150), np.arange(length - 64, length), 3 + 5 * np.arange(23)]
     ids, labels = np.full((4, length), PAD), np.full((4, length), -100)
@@ -89,7 +86,7 @@ def test_sequences_padded_on_the_right_the_left_and_within(expected, backend):
         ids[row, where] = expected[f"{row}/ids"]
     labels[0, places[0]] = expected["0/labels"]
 
-    output, loss, gradients = run(ids, labels, backend=backend)
+    output, loss, gradients = run(golden_model, ids, labels, backend=backend)
 
     for row, where in enumerate(places):
         assert_row_matches(output, row, where, expected, row)

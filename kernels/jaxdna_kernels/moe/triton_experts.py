@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jaxdna_kernels.moe import triton_matmuls
 from jaxdna_kernels.moe.dispatch import Dispatch, combine, dispatch, take
-from jaxdna_kernels.moe.tiles import ALIGN, Tile, tile_for
+from jaxdna_kernels.moe.tiles import ALIGN, WAVE, Tile, tile_for
 from jaxdna_kernels.triton_launch import launch
 
 
@@ -44,11 +44,10 @@ mix.defvjp(_forward, _backward)
 
 
 def swiglu(x: Array, gate_up: Array, plan: Dispatch, keep: bool) -> tuple[Array, Array]:
-    tile = tile_for("swiglu", x.dtype)
     rows, hidden = len(plan.token_of_row), gate_up.shape[2] // 2
     return _launch_over_rows(
         triton_matmuls.swiglu,
-        tile,
+        tile_for("swiglu", x.dtype, 2 * hidden),
         plan,
         columns=2 * hidden,
         inputs=[x, gate_up, plan.token_of_row, plan.weight_of_row],
@@ -65,13 +64,17 @@ def swiglu(x: Array, gate_up: Array, plan: Dispatch, keep: bool) -> tuple[Array,
 
 def grouped_matmul(left: Array, matrices: Array, plan: Dispatch, transposed: bool = False) -> Array:
     outer = matrices.shape[1 if transposed else 2]
+    tile = tile_for("grouped_matmul", left.dtype, outer)
+    across = triton.cdiv(outer, tile.columns)
     return _launch_over_rows(
         triton_matmuls.grouped_matmul,
-        tile_for("grouped_matmul", left.dtype),
+        tile,
         plan,
         columns=outer,
         inputs=[left, matrices],
         outputs=[jax.ShapeDtypeStruct((len(left), outer), left.dtype)],
+        spare_programs=3 * min(WAVE // 2 + across, len(left) // tile.rows * across),
+        WAVE=WAVE,
         INNER=left.shape[1],
         OUTER=outer,
         TRANSPOSED=transposed,
@@ -79,8 +82,8 @@ def grouped_matmul(left: Array, matrices: Array, plan: Dispatch, transposed: boo
 
 
 def swiglu_gradient(d_rows: Array, down: Array, projected: Array, plan: Dispatch) -> tuple[Array, Array]:
-    tile = tile_for("swiglu_gradient", down.dtype)
     _, hidden, width = down.shape
+    tile = tile_for("swiglu_gradient", down.dtype, hidden)
     return _launch_over_rows(
         triton_matmuls.swiglu_gradient,
         tile,
@@ -97,7 +100,7 @@ def swiglu_gradient(d_rows: Array, down: Array, projected: Array, plan: Dispatch
 
 
 def matrix_gradient(left: Array, right: Array, plan: Dispatch) -> Array:
-    tile = tile_for("matrix_gradient", left.dtype)
+    tile = tile_for("matrix_gradient", left.dtype, right.shape[1])
     experts, height, breadth = len(plan.counts), left.shape[1], right.shape[1]
     return launch(
         triton_matmuls.matrix_gradient,
@@ -111,16 +114,21 @@ def matrix_gradient(left: Array, right: Array, plan: Dispatch) -> Array:
 
 
 def _launch_over_rows(
-    kernel: Any, tile: Tile, plan: Dispatch, columns: int, inputs: list[Array], **arguments: Any
+    kernel: Any,
+    tile: Tile,
+    plan: Dispatch,
+    columns: int,
+    inputs: list[Array],
+    spare_programs: int = 0,
+    **arguments: Any,
 ) -> Any:
     first_rows = jnp.arange(0, len(plan.token_of_row), tile.rows)
     block_expert = jnp.sum(first_rows[:, None] >= plan.starts[None, 1:], axis=1, dtype=jnp.int32)
     used_blocks = (plan.starts[-1:] + plan.counts[-1:] + tile.rows - 1) // tile.rows
     return launch(
         kernel,
-        grid=(tile.programs or len(first_rows) * triton.cdiv(columns, tile.columns),),
+        grid=(len(first_rows) * triton.cdiv(columns, tile.columns) + spare_programs,),
         inputs=[*inputs, block_expert, used_blocks],
-        FLATTEN=tile.programs > 0,
         **_settings(tile),
         **arguments,
     )

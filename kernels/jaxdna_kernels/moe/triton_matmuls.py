@@ -1,7 +1,7 @@
 """Grouped matmuls over rows that are sorted by expert and filled up to whole blocks with zeros.
 
 `block_expert` names the expert of each block of `ROWS` rows, and `used_blocks` says how many
-blocks hold a token. The blocks after those are neither read nor written.
+blocks hold tokens. The blocks after those are neither read nor written.
 """
 
 import triton
@@ -30,7 +30,9 @@ def _product(
         inner = start + tl.arange(0, STEP)
         inside = _within(inner, INNER, STEP)
         a = tl.load(left[:, None] + inner[None, :], row_mask[:, None] & inside[None, :], 0.0)
-        b = tl.load(right[None, :] + inner[:, None] * RIGHT_STRIDE, inside[:, None] & column_mask[None, :], 0.0)
+        b = tl.load(
+            right[None, :] + inner[:, None] * RIGHT_STRIDE, inside[:, None] & column_mask[None, :], 0.0
+        )
         total = tl.dot(a, b, total, input_precision="ieee")
     return total
 
@@ -58,21 +60,20 @@ def swiglu(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-    FLATTEN: tl.constexpr,
 ):
     """Gathers the tokens, and writes `weight * silu(gate) * up`; with `KEEP`, gate and up too."""
     HALF: tl.constexpr = COLUMNS // 2
     across: tl.constexpr = (HIDDEN + HALF - 1) // HALF
-    tiles = tl.load(used_blocks) * across
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=FLATTEN, disable_licm=True):
-        block, first = tile // across, tile % across * HALF
-        row = block * ROWS + tl.arange(0, ROWS)
-        token = tl.load(token_of_row + row)
+    block, first = tl.program_id(0) // across, tl.program_id(0) % across * HALF
+    row = block * ROWS + tl.arange(0, ROWS)
+    # These loads wait together, and not one after another.
+    token, weight = tl.load(token_of_row + row), tl.load(weight_of_row + row)[:, None]
+    matrix = gate_up + tl.load(block_expert + block).to(tl.int64) * (WIDTH * 2 * HIDDEN)
+    if block < tl.load(used_blocks):
         # One wide product gives a block of the gate beside the same block of up.
         both = tl.arange(0, COLUMNS)
         paired = first + both % HALF
         offset = tl.max_contiguous(paired + both // HALF * HIDDEN, HALF)
-        matrix = gate_up + tl.load(block_expert + block).to(tl.int64) * (WIDTH * 2 * HIDDEN)
         gate, up = _halves(
             _product(
                 x + token.to(tl.int64) * WIDTH,
@@ -90,7 +91,6 @@ def swiglu(
         if KEEP:
             tl.store(projected + 2 * line + column, gate, inside)
             tl.store(projected + 2 * line + HIDDEN + column, up, inside)
-        weight = tl.load(weight_of_row + row)[:, None]
         tl.store(activated + line + column, weight * gate * tl.sigmoid(gate) * up, inside)
 
 
@@ -119,6 +119,27 @@ def _expert_product(
 
 
 @triton.jit
+def _store_product(
+    left: tl.tensor,
+    matrices: tl.tensor,
+    block_expert: tl.tensor,
+    out: tl.tensor,
+    block: tl.tensor,
+    column: tl.tensor,
+    INNER: tl.constexpr,
+    OUTER: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    ROWS: tl.constexpr,
+    STEP: tl.constexpr,
+):
+    row = block * ROWS + tl.arange(0, ROWS)
+    expert = tl.load(block_expert + block)
+    total = _expert_product(left, matrices, expert, row, column, INNER, OUTER, TRANSPOSED, STEP)
+    target = out + row.to(tl.int64)[:, None] * OUTER + column[None, :]
+    tl.store(target, total, _within(column, OUTER, column.shape[0])[None, :])
+
+
+@triton.jit
 def grouped_matmul(
     left: tl.tensor,
     matrices: tl.tensor,
@@ -128,22 +149,35 @@ def grouped_matmul(
     INNER: tl.constexpr,
     OUTER: tl.constexpr,
     TRANSPOSED: tl.constexpr,
+    WAVE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-    FLATTEN: tl.constexpr,
 ):
-    """Each row times its expert's matrix, or that matrix's transpose."""
+    """Each row times its expert's matrix, or that matrix's transpose.
+
+    The card runs `WAVE` tiles at once. A last wave that would leave half of it idle is cut into
+    quarters, for which the grid has spare programs.
+    """
     across: tl.constexpr = (OUTER + COLUMNS - 1) // COLUMNS
-    tiles = tl.load(used_blocks) * across
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=FLATTEN, disable_licm=True):
-        block = tile // across
-        row = block * ROWS + tl.arange(0, ROWS)
-        column = tile % across * COLUMNS + tl.arange(0, COLUMNS)
-        expert = tl.load(block_expert + block)
-        total = _expert_product(left, matrices, expert, row, column, INNER, OUTER, TRANSPOSED, STEP)
-        target = out + row.to(tl.int64)[:, None] * OUTER + column[None, :]
-        tl.store(target, total, _within(column, OUTER, COLUMNS)[None, :])
+    narrow_across: tl.constexpr = (OUTER + COLUMNS // 4 - 1) // (COLUMNS // 4)
+    blocks = tl.load(used_blocks)
+    tail = blocks * across % WAVE
+    wide_blocks = blocks - tl.where(2 * tail <= WAVE, (tail + across - 1) // across, 0)
+    tile = tl.program_id(0)
+    if tile < wide_blocks * across:
+        wide = tile % across * COLUMNS + tl.arange(0, COLUMNS)
+        _store_product(
+            left, matrices, block_expert, out, tile // across, wide, INNER, OUTER, TRANSPOSED, ROWS, STEP
+        )
+    else:
+        tile -= wide_blocks * across
+        block = wide_blocks + tile // narrow_across
+        narrow = tile % narrow_across * (COLUMNS // 4) + tl.arange(0, COLUMNS // 4)
+        if block < blocks:
+            _store_product(
+                left, matrices, block_expert, out, block, narrow, INNER, OUTER, TRANSPOSED, ROWS, STEP
+            )
 
 
 @triton.jit
@@ -163,6 +197,7 @@ def _swiglu_slopes(
     offset = row.to(tl.int64)[:, None] * (2 * HIDDEN) + column
     gate = tl.load(projected + offset, inside, 0.0).to(tl.float32)
     up = tl.load(projected + offset + HIDDEN, inside, 0.0).to(tl.float32)
+    d_activated = d_activated.to(tl.float32)
     sigmoid = tl.sigmoid(gate)
     silu = gate * sigmoid
     tl.store(d_projected + offset, weight * d_activated * up * (sigmoid + silu * (1 - sigmoid)), inside)
@@ -185,22 +220,24 @@ def swiglu_gradient(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-    FLATTEN: tl.constexpr,
 ):
     """Back through `down` and the SwiGLU. Each block of columns gives a part of the weight's gradient."""
     across: tl.constexpr = (HIDDEN + COLUMNS - 1) // COLUMNS
-    tiles = tl.load(used_blocks) * across
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=FLATTEN, disable_licm=True):
-        block, first = tile // across, tile % across * COLUMNS
+    block, first = tl.program_id(0) // across, tl.program_id(0) % across * COLUMNS
+    expert = tl.load(block_expert + block)
+    if block < tl.load(used_blocks):
         row = block * ROWS + tl.arange(0, ROWS)
         column = first + tl.arange(0, COLUMNS)
-        expert = tl.load(block_expert + block)
-        left, right = _halves(_expert_product(d_rows, down, expert, row, column, WIDTH, HIDDEN, True, STEP))
+        total = _expert_product(d_rows, down, expert, row, column, WIDTH, HIDDEN, True, STEP)
+        # In 16 bits and by halves this fits 128 registers, so that two programs share a
+        # multiprocessor, and one multiplies while the other waits for memory.
+        left, right = _halves(total.to(projected.dtype.element_ty))
         weight = tl.load(weight_of_row + row)[:, None]
-        # Half at a time, to stay within the registers.
         part = _swiglu_slopes(left, projected, d_projected, weight, row, first, HIDDEN, COLUMNS)
-        part += _swiglu_slopes(right, projected, d_projected, weight, row, first + COLUMNS // 2, HIDDEN, COLUMNS)
-        tl.store(d_weight_parts + row.to(tl.int64) * across + tile % across, part)
+        part += _swiglu_slopes(
+            right, projected, d_projected, weight, row, first + COLUMNS // 2, HIDDEN, COLUMNS
+        )
+        tl.store(d_weight_parts + row.to(tl.int64) * across + first // COLUMNS, part)
 
 
 @triton.jit
