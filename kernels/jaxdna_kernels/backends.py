@@ -96,7 +96,7 @@ _seen: set[tuple[Kernel, str]] = set()
 
 
 def _on_first_use(kernel: Kernel, backend: str) -> None:
-    if (kernel, backend) in _seen:
+    if backend == "reference" or (kernel, backend) in _seen:
         return
     _seen.add((kernel, backend))
     logger.info("%s: %s backend", kernel.name, backend)

@@ -30,6 +30,7 @@ def states_entering(kept: Array, added: Array, *, axis: int, reverse: bool) -> A
 
 def delay(array: Array, *, axis: int, reverse: bool) -> Array:
     """Each step's predecessor in the order of the scan, and zero for the first."""
-    shift = (-1, 1, 0) if reverse else (1, -1, 0)
-    widths = [shift if i == axis else (0, 0, 0) for i in range(array.ndim)]
-    return jax.lax.pad(array, array.dtype.type(0), widths)
+    edge = jnp.zeros_like(jax.lax.slice_in_dim(array, 0, 1, axis=axis))
+    if reverse:
+        return jnp.concatenate([jax.lax.slice_in_dim(array, 1, None, axis=axis), edge], axis)
+    return jnp.concatenate([edge, jax.lax.slice_in_dim(array, 0, -1, axis=axis)], axis)

@@ -52,4 +52,4 @@ def example(dtype: jnp.dtype, length: int = 77, width: int = 24) -> Example:
     )
 
 
-KERNEL = Kernel("moving_average", example, {"triton": GpuBackend(proven_on=())})
+KERNEL = Kernel("moving_average", example, {"triton": GpuBackend(proven_on=("H100",))})

@@ -53,7 +53,11 @@ def bidirectional_ssd(
     chex.assert_shape([rate, skip], (2, x.shape[3]))
     chex.assert_type([step, rate, skip, b, c], [jnp.float32] * 3 + [x.dtype] * 2)
     runs = number_runs(segment_ids, x.shape[1:3])
-    return _implementation(backend).scan(x, step, rate, b, c, skip, runs)
+    flat = x.reshape(*x.shape[:3], -1)
+    if segment_ids is not None:
+        # The backends count on zeros at padding, which is what the convolution gives them.
+        flat, b, c = (jnp.where(runs[None, ..., None] == PADDING, 0, array) for array in (flat, b, c))
+    return _implementation(backend).scan(flat, step, rate, b, c, skip, runs).reshape(x.shape)
 
 
 def bidirectional_mamba(
@@ -68,7 +72,7 @@ def bidirectional_mamba(
     backend: Backend = "auto",
 ) -> Float[Array, "batch length width"]:
     """All of a BiMamba-2 layer between its two projections: the mean of the two directions."""
-    (batch, length, width), heads = x.shape, step_logits.shape[-1]
+    batch, length, width = x.shape
     chex.assert_equal_shape([gate, x])
     chex.assert_equal_shape_prefix([x, bc, step_logits], 2)
     chex.assert_shape(weights.conv_kernel, (2, set(range(1, MAX_TAPS + 1)), width + bc.shape[-1]))
@@ -80,8 +84,8 @@ def bidirectional_mamba(
     step = jax.nn.softplus(step_logits.astype(jnp.float32)[None] + weights.step_bias[:, None, None])
     b, c = jnp.split(bc, 2, axis=-1)
     rate = -jnp.exp(weights.log_decay_rate)
-    y = stages.scan(x.reshape(2, batch, length, heads, -1), step, rate, b, c, weights.skip, runs)
-    return stages.norm(y.reshape(x.shape), gate, weights.scale, epsilon)
+    y = stages.scan(x, step, rate, b, c, weights.skip, runs)
+    return stages.norm(y, gate, weights.scale, epsilon)
 
 
 def _implementation(backend: Backend) -> ModuleType:
@@ -115,4 +119,4 @@ def example(
     return Example(call, tuple(arrays))
 
 
-KERNEL = Kernel("ssd", example, {"triton": GpuBackend(proven_on=())})
+KERNEL = Kernel("ssd", example, {"triton": GpuBackend(proven_on=("H100",))})

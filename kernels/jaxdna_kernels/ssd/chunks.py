@@ -22,6 +22,10 @@ class Factors(NamedTuple):
     carry: Float[Array, "2 batch chunks heads"]
     """The weight of the entering state in the leaving one."""
 
+    def mirrored(self) -> "Factors":
+        """The gradient of a scan is a scan the other way, with these factors and b and c exchanged."""
+        return Factors(self.source_terms, self.target_terms, self.leaving, self.entering, self.carry)
+
 
 def factors(
     step: Float[Array, "2 batch length heads"],

@@ -44,7 +44,7 @@ def scan(x: Array, step: Array, rate: Array, b: Array, c: Array, skip: Array, ru
 
         return jax.vmap(row)(x, step, b, c, runs)
 
-    return _both_ways(recur, (x, step, b, c), (rate, skip), runs)
+    return _both_ways(recur, (x.reshape(*step.shape, -1), step, b, c), (rate, skip), runs).reshape(x.shape)
 
 
 def norm(y: Array, gate: Array, scale: Array, epsilon: float) -> Array:

@@ -5,14 +5,14 @@ import jax.numpy as jnp
 # Tuned on an H100. They also fit an A100's shared memory.
 SIXTEEN_BIT: dict[str, dict[str, int]] = {
     "scan": {"chunk": 128, "programs": 256},
-    "chunk_states": {"num_warps": 4, "num_stages": 2},
-    "chunk_outputs": {"ROWS": 64, "num_warps": 4, "num_stages": 2},
+    "chunk_states": {"num_warps": 4, "num_stages": 3},
+    "chunk_outputs": {"ROWS": 128, "num_warps": 8, "num_stages": 3},
     "pair_gradients": {"ROWS": 64, "num_warps": 4, "num_stages": 3},
-    "projection_gradients": {"ROWS": 64, "num_warps": 4, "num_stages": 3},
-    "convolve": {"STRIPS": 4, "STEPS": 32, "CHANNELS": 128, "num_warps": 4, "GROUP": 4},
-    "convolve_backward": {"STRIPS": 4, "STEPS": 64, "CHANNELS": 128, "num_warps": 4, "GROUP": 4},
+    "projection_gradients": {"ROWS": 128, "num_warps": 8, "num_stages": 3},
+    "convolve": {"STRIPS": 1, "STEPS": 32, "CHANNELS": 256, "num_warps": 2, "GROUP": 4},
+    "convolve_backward": {"STRIPS": 1, "STEPS": 128, "CHANNELS": 128, "num_warps": 2, "GROUP": 4},
     "gated_norm": {"elements": 2048, "num_warps": 4},
-    "gated_norm_backward": {"elements": 1024, "STEPS": 32, "num_warps": 4, "STAGES": 2},
+    "gated_norm_backward": {"elements": 1024, "STEPS": 64, "num_warps": 4, "STAGES": 3},
 }
 
 # IEEE dots use no tensor cores and hold their operands in registers.

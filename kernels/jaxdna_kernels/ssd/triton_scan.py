@@ -1,8 +1,4 @@
-"""The bidirectional scan in Triton: every launch covers both directions, and nothing is flipped.
-
-The gradient of a scan is the same scan run the other way, with b and c, sources and targets,
-and entering and leaving exchanged. The kernels' TRANSPOSED switch is all that it takes.
-"""
+"""The bidirectional scan in Triton: every launch covers both directions, and nothing is flipped."""
 
 import math
 from typing import Any
@@ -24,8 +20,9 @@ Shape = jax.ShapeDtypeStruct
 
 def scan(x: Array, step: Array, rate: Array, b: Array, c: Array, skip: Array, runs: Array) -> Array:
     runs = split(runs, 1, tiles("scan", x.dtype)["chunk"], PADDING)
-    y = _scan(_widen(x), _widen(b), _widen(c), skip, factors(step, rate, runs), runs)
-    return y[..., : x.shape[-1]]
+    heads = x.reshape(*step.shape, -1)
+    y = _scan(_widen(heads), _widen(b), _widen(c), skip, factors(step, rate, runs), runs)
+    return y[..., : heads.shape[-1]].reshape(x.shape)
 
 
 def _widen(array: Array) -> Array:
@@ -150,9 +147,7 @@ def _forward(x: Array, b: Array, c: Array, skip: Array, weights: Factors, runs: 
 
 def _backward(saved: tuple, dy: Array) -> tuple:
     x, b, c, skip, weights, runs, states = saved
-    mirrored = Factors(
-        weights.source_terms, weights.target_terms, weights.leaving, weights.entering, weights.carry
-    )
+    mirrored = weights.mirrored()
     d_states = _states(dy, c, mirrored.leaving, mirrored.carry, transposed=True)
     dx = _outputs(dy, c, b, skip, d_states, mirrored, runs, transposed=True)
     d_scores, d_targets, d_sources, d_skip = _pair_gradients(x, dy, b, c, weights, runs)

@@ -1,0 +1,131 @@
+"""The convolution and the gated norm in XLA.
+
+Their gradients are written out because XLA's CPU backend is several times slower on the pads and
+broadcast reductions that differentiation gives. For the same reason sums are matrix products.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxdna_kernels.segments import PADDING
+
+
+def row_sums(x: Array) -> Array:
+    """Sums over the last axis, which is kept."""
+    sums = jnp.dot(x.reshape(-1, x.shape[-1]), jnp.ones(x.shape[-1], x.dtype), precision="highest")
+    return sums.reshape(*x.shape[:-1], 1)
+
+
+def column_sums(x: Array, weights: Array | None = None) -> Array:
+    """Weighted sums over all axes but the last."""
+    rows = x.reshape(-1, x.shape[-1])
+    return jnp.dot(
+        jnp.ones(len(rows), x.dtype) if weights is None else weights.ravel(), rows, precision="highest"
+    )
+
+
+def _shift(x: Array, offset: int) -> Array:
+    """Row t gets row t + offset, or the nearest one. On a CPU this vectorises, and padding may not."""
+    return x.at[jnp.arange(len(x)) + offset].get(mode="clip", wrap_negative_indices=False) if offset else x
+
+
+def _silu_gradient(x: Array, cotangent: Array) -> Array:
+    # Ending on a division stops XLA from repeating this inside each of its consumers.
+    decay = jnp.exp(jnp.minimum(-x, 30))
+    return cotangent * (1 + decay + x * decay) / jnp.square(1 + decay)
+
+
+def conv(x: Array, kernel: Array, bias: Array, runs: Array) -> Array:
+    rows, runs = x.reshape(runs.size, -1), runs.reshape(-1, 1)
+    return jnp.stack([_conv(rows, kernel[d], bias[d], runs, bool(d)).reshape(x.shape) for d in (0, 1)])
+
+
+def _taps(kernel: Array, runs: Array, reverse: bool) -> list[tuple[Array, int, Array]]:
+    """Each tap's weights, its offset, and where it stays within a sequence."""
+    reach = len(kernel) - 1
+    padded = jnp.pad(runs, [(reach, reach), (0, 0)], constant_values=PADDING)
+    offsets = [lag if reverse else -lag for lag in range(reach, -1, -1)]
+    return [
+        (tap[None], offset, (padded[reach + offset :][: len(runs)] == runs) & (runs != PADDING))
+        for tap, offset in zip(kernel, offsets, strict=True)
+    ]
+
+
+def _filter(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> Array:
+    total = jnp.where(runs == PADDING, 0, bias[None])
+    for tap, offset, inside in _taps(kernel, runs, reverse):
+        total += jnp.where(inside, _shift(x, offset).astype(jnp.float32), 0) * tap
+    return total
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _conv(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> Array:
+    total = _filter(x, kernel, bias, runs, reverse)
+    return (total / (1 + jnp.exp(-total))).astype(x.dtype)
+
+
+def _conv_backward(reverse: bool, saved: tuple, cotangent: Array) -> tuple:
+    x, kernel, _, runs = saved
+    d_total = _silu_gradient(
+        _filter(*saved, reverse), jnp.where(runs == PADDING, 0, cotangent).astype(jnp.float32)
+    )
+    d_kernel = []
+    for _, offset, inside in _taps(kernel, runs, reverse):
+        count = max(0, len(x) - abs(offset))
+        targets, sources = (slice(start, start + count) for start in (max(0, -offset), max(0, offset)))
+        d_kernel.append(
+            column_sums(jnp.where(inside[targets], d_total[targets] * x[sources].astype(jnp.float32), 0))
+        )
+    dx = _filter(d_total, kernel, jnp.zeros_like(kernel[0]), runs, not reverse)
+    return dx.astype(x.dtype), jnp.stack(d_kernel), column_sums(d_total), None
+
+
+_conv.defvjp(lambda *arguments: (_conv(*arguments), arguments[:4]), _conv_backward)
+
+
+def norm(y: Array, gate: Array, scale: Array, epsilon: float) -> Array:
+    forward, reverse, rows = (x.reshape(-1, x.shape[-1]) for x in (*jnp.unstack(y), gate))
+    return _norm((forward, reverse), rows, scale / 2, epsilon).reshape(gate.shape)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _norm(ys: tuple[Array, Array], gate: Array, scale: Array, epsilon: float) -> Array:
+    return _norm_forward(ys, gate, scale, epsilon)[0]
+
+
+def _widen(ys: tuple[Array, Array], gate: Array) -> tuple[list[Array], Array, Array]:
+    logit = gate.astype(jnp.float32)
+    return [y.astype(jnp.float32) for y in ys], logit, logit / (1 + jnp.exp(-logit))
+
+
+def _norm_forward(ys: tuple[Array, Array], gate: Array, scale: Array, epsilon: float) -> tuple[Array, tuple]:
+    wide, _, opening = _widen(ys, gate)
+    inverse = [
+        jax.lax.rsqrt(jnp.square(y * opening).sum(-1, keepdims=True) / y.shape[-1] + epsilon) for y in wide
+    ]
+    out = opening * (wide[0] * inverse[0] * scale[:1] + wide[1] * inverse[1] * scale[1:])
+    return out.astype(gate.dtype), (ys, gate, scale, inverse)
+
+
+def _norm_backward(epsilon: float, saved: tuple, cotangent: Array) -> tuple:
+    ys, gate, scale, inverse = saved
+    wide, logit, opening = _widen(ys, gate)
+    cotangent = cotangent.astype(jnp.float32)
+    d_gated, d_scale = [], []
+    for d, y in enumerate(wide):
+        product = cotangent * opening * y
+        along = jnp.dot(product, scale[d], precision="highest")[:, None] * inverse[d] ** 3 / y.shape[-1]
+        d_gated.append(cotangent * scale[d, None] * inverse[d] - y * opening * along)
+        d_scale.append(column_sums(product, inverse[d]))
+    d_gate = _silu_gradient(logit, d_gated[0] * wide[0] + d_gated[1] * wide[1])
+    return (
+        tuple((d * opening).astype(gate.dtype) for d in d_gated),
+        d_gate.astype(gate.dtype),
+        jnp.stack(d_scale),
+    )
+
+
+_norm.defvjp(_norm_forward, _norm_backward)
