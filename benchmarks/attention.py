@@ -138,11 +138,14 @@ def window_block_mask(case: Case, block: int = 128) -> BlockMask:
     )
 
 
-def torch_flex(mode: str | None, case: Case, arrays: list[jax.Array]) -> Contender:
+def torch_flex(autotune: bool, tma: bool, case: Case, arrays: list[jax.Array]) -> Contender:
     """Compiled for this shape alone, with its block mask made beforehand."""
     block_mask = window_block_mask(case) if case.group_radii else None
+    mode = "max-autotune-no-cudagraphs" if autotune else None
     compiled = torch.compile(flex_attention, dynamic=False, mode=mode)
-    return in_torch(functools.partial(compiled, block_mask=block_mask), arrays)
+    return in_torch(
+        functools.partial(compiled, block_mask=block_mask, kernel_options={"USE_TMA": tma}), arrays
+    )
 
 
 def builders(autotune: bool) -> dict[str, Callable[[Case, list[jax.Array]], Contender]]:
@@ -151,7 +154,8 @@ def builders(autotune: bool) -> dict[str, Callable[[Case, list[jax.Array]], Cont
         return {"xla": functools.partial(ours, "xla"), "torch_sdpa": flash}
     return {
         **{backend: functools.partial(ours, backend) for backend in KERNEL.gpu_backends},
-        "flex": functools.partial(torch_flex, "max-autotune-no-cudagraphs" if autotune else None),
+        "flex": functools.partial(torch_flex, autotune, False),
+        "flex_tma": functools.partial(torch_flex, autotune, True),
         "torch_flash": flash,
         "torch_cudnn": functools.partial(torch_sdpa, SDPBackend.CUDNN_ATTENTION),
         "jax_cudnn": jax_cudnn,
@@ -222,6 +226,8 @@ def main() -> None:
     parser.add_argument("--autotune", action="store_true", help="let FlexAttention search its tiles (slow)")
     parser.add_argument("--forward", action="store_true", help="leave out the backward pass")
     options = parser.parse_args()
+    # Past this many shapes, torch would fall back on a slow FlexAttention.
+    torch._dynamo.config.recompile_limit = 64
     for name in options.cases or list(cases)[:DEFAULT_CASES]:
         if name not in cases:
             parser.error(f"no case {name!r} on this device; choose from {', '.join(cases)}")

@@ -16,6 +16,7 @@ from jaxdna_kernels.checking import Example, compare
 from tests.kernels.triton_compile import assert_launches_fit
 
 MULTI_WINDOW = tuple(radius for radius in (64, 256, 1024, 4096) for _ in range(4))
+A100, H100 = Gpu("NVIDIA A100-SXM4-80GB", 80), Gpu("NVIDIA H100 80GB HBM3", 90)
 HALF = jnp.dtype("bfloat16" if gpu() else "float16")
 
 
@@ -160,16 +161,18 @@ def test_triton_refuses_a_head_too_large_for_its_tiles():
 
 
 @pytest.mark.parametrize(
-    ("card", "head_size", "expected"),
+    ("card", "precision", "head_size", "expected"),
     [
-        (Gpu("NVIDIA H100 80GB HBM3", 90), 128, "pallas" if jax.__version_info__ >= (0, 11, 2) else "triton"),
-        (Gpu("NVIDIA A100-SXM4-80GB", 80), 128, "triton"),
-        (Gpu("NVIDIA H100 80GB HBM3", 90), 512, "xla"),
+        (H100, "bfloat16", 128, "pallas" if jax.__version_info__ >= (0, 11, 2) else "triton"),
+        (A100, "bfloat16", 128, "triton"),
+        (H100, "bfloat16", 512, "xla"),
+        (H100, "float32", 32, "triton"),
+        (H100, "float32", 256, "xla"),
     ],
 )
-def test_auto_takes_pallas_only_where_it_has_run(card, head_size, expected):
+def test_auto_takes_the_fastest_that_has_run_on_the_card(card, precision, head_size, expected):
     with assume_gpu(card):
-        assert choose_backend("auto", jnp.dtype("bfloat16"), head_size) == expected
+        assert choose_backend("auto", jnp.dtype(precision), head_size) == expected
 
 
 def trace_launches(dtype, shapes):

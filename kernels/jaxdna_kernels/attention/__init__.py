@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxdna_kernels.attention import pallas_support
-from jaxdna_kernels.attention.triton_tiles import LARGEST_HEAD
+from jaxdna_kernels.attention.triton_tiles import LARGEST_HEAD, LARGEST_QUICK_FLOAT32_HEAD
 from jaxdna_kernels.backends import Backend, GpuBackend, Kernel
 from jaxdna_kernels.checking import Example
 from jaxdna_kernels.segments import run_starts
@@ -55,7 +55,9 @@ def attention(
 
 def choose_backend(backend: Backend, dtype: jnp.dtype, head_size: int) -> str:
     """The backend that `attention` runs. `head_size` is the larger of the keys' and the values'."""
-    if backend == "auto" and head_size > LARGEST_HEAD:
+    if backend == "auto" and head_size > (
+        LARGEST_QUICK_FLOAT32_HEAD if dtype == jnp.float32 else LARGEST_HEAD
+    ):
         backend = "xla"
     return KERNEL.choose(backend, "pallas" if pallas_support.is_fastest(dtype, head_size) else "triton")
 

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jaxdna_kernels.backends import BackendError, gpu
 
 LARGEST_HEAD = 256
+LARGEST_QUICK_FLOAT32_HEAD = 64
+"""Beyond it, the XLA path's cuBLAS products measure faster than Triton's IEEE dots."""
 
 
 class Tile(NamedTuple):

@@ -131,8 +131,8 @@ def fold_key_tiles(
 
 def _choose_tiling(length: int, radius: int, limits: Limits) -> Tiling:
     radius = 16 * -(-radius // 16)
-    # A block scores `queries + 2 * radius` keys for each query, so narrow windows want small blocks.
-    queries = _even_part(length, min(limits.queries, max(radius // 4, min(radius, 64), 32)))
+    # Each query is scored against `queries + 2 * radius` keys; small blocks waste less but multiply slowly.
+    queries = _even_part(length, min(limits.queries, max(radius, 32)))
     if queries + 2 * radius >= length:
         queries, radius = _even_part(length, limits.queries), length
     window = min(queries + 2 * radius, length)
