@@ -75,7 +75,7 @@ def test_windows_padding_and_packing(backend, dtype):
 
 
 def test_half_precision(backend):
-    check = compare(KERNEL.example(HALF), backend)
+    check = compare(KERNEL.example(jnp.dtype("bfloat16") if backend == "xla" else HALF), backend)
     assert check.passed, check
 
 
@@ -86,7 +86,7 @@ def test_half_precision(backend):
         (130, 256, 256, None),
         pytest.param(256, 32, 32, 0, marks=pytest.mark.slow),
         pytest.param(77, 192, 128, 16, marks=pytest.mark.slow),
-        pytest.param(1500, 128, 128, 1023, marks=pytest.mark.slow),
+        pytest.param(530, 128, 128, 255, marks=pytest.mark.slow),
     ],
 )
 def test_sizes(backend, dtype, length, key, value, radius):

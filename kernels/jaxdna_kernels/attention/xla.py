@@ -18,6 +18,7 @@ from jaxdna_kernels.attention.xla_tiles import (
     fold_query_blocks,
     map_rows,
 )
+from jaxdna_kernels.backends import gpu
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(5, 6))
@@ -50,7 +51,8 @@ attend.defvjp(_forward, _backward)
 
 
 def _dot(subscripts: str, a: Array, b: Array, dtype: jnp.dtype) -> Array:
-    a, b = a.astype(dtype), b.astype(dtype)
+    # XLA's CPU backend cannot multiply every shape of bfloat16 into float32.
+    a, b = (x.astype(dtype if gpu() else jnp.float32) for x in (a, b))
     return jnp.einsum(subscripts, a, b, precision="highest", preferred_element_type=jnp.float32)
 
 
