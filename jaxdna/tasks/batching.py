@@ -29,7 +29,7 @@ class _Budget(NamedTuple):
     """Roughly what the device could have computed while a new shape compiles."""
 
 
-_CPU = _Budget(4096, 1e11)
+_CPU = _Budget(4096, 3e11)
 _GPU = _Budget(65536, 1e15)
 
 
