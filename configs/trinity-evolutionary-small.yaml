@@ -26,7 +26,7 @@ log:
 stages:
   - name: prokaryotes
     data: {sources: [prokaryotes], length: 64, batch: 32}
-    optimizer: {steps: 2000, learning_rate: 5.0e-3}
+    optimizer: {steps: 2000, learning_rate: 8.0e-3}
 
   - name: eukaryotes
     data:

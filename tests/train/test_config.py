@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from jaxdna_train.overrides import parse_assignments, parse_config, with_overrides
 
 from jaxdna import presets
+from jaxdna.data.corpus import open_corpora
 from jaxdna.errors import UserError
 from tests.train import runs
 
@@ -23,6 +24,14 @@ def test_the_evolutionary_recipe_takes_the_1b_model_to_the_papers_length():
     assert presets.read("trinity-evolutionary")["model"] == presets.read("trinity-1b")["model"]
     plan = parse_config(presets.read("trinity-evolutionary"), "").plan
     assert (plan[0].name, plan[0].data.length, plan[-1].data.length) == ("prokaryotes", 8192, 102_400)
+
+
+@pytest.mark.slow
+def test_the_small_recipe_finds_its_data_in_a_folder_of_real_genomes(real_data):
+    plan = parse_config(presets.read("trinity-evolutionary-small"), "", data=[real_data]).plan
+    first, second = open_corpora([stage.data.for_corpus() for stage in plan])
+    assert second.shares == pytest.approx([0.8, 0.2])
+    assert second.summary()["training_bases"] > first.summary()["training_bases"] > 50_000_000
 
 
 def test_values_are_read_as_people_type_them():

@@ -8,6 +8,7 @@ from jaxdna_train.objective import loss_gradients
 from jaxdna_train.step import make_step, new_state
 
 import jaxdna
+from jaxdna import presets
 from jaxdna.checkpoints.variables import random_variables
 from jaxdna.data.masking import IGNORED
 from tests.train.runs import padded_batch
@@ -46,9 +47,17 @@ def test_accumulation_equals_the_large_batch(auxiliary, micro_batches):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["ldarnet-tiny", "hybridmoe-tiny"])
-def test_one_batch_of_32_and_four_of_8_give_a_real_model_the_same_update(preset):
-    model = jaxdna.create(preset, dtype="float32")
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("ldarnet-2m", {"layout": ["m1", ["M1"], "t1"], "state_size": 16}),
+        ("hybridmoe-tiny", {"layers": 1, "first_dense": 0, "last_dense": 0}),
+    ],
+    ids=["ldarnet", "hybridmoe"],
+)
+def test_one_batch_of_32_and_four_of_8_give_a_real_model_the_same_update(preset, changes):
+    config = presets.model_config(presets.read(preset)["model"] | changes, preset)
+    model = jaxdna.create(config, dtype="float32")
     assert_same_step(model.module, model.variables, padded_batch(32, 48), 4, 1e-4)
 
 

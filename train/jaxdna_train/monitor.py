@@ -54,9 +54,8 @@ class Monitor:
         self._log.write({**row, **held_out})
         if held_out or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            logger.info(
-                "step %d: %s, MFU %.1f%%%s", row["step"], describe(row), 100 * row["mfu"], _verdict(held_out)
-            )
+            figures = f"{describe(row)}, MFU {row['mfu']:.1%}, accuracy {row['accuracy']:.3f}"
+            logger.info("step %d: %s%s", row["step"], figures, _verdict(held_out))
         self._restart_clock()
 
     def _restart_clock(self) -> None:
@@ -95,7 +94,7 @@ class Monitor:
 
 
 def describe(row: Row) -> str:
-    return f"loss {row['loss']:.4f}, accuracy {row['accuracy']:.3f}, {row['bases_per_second']:,.0f} bases/s"
+    return f"loss {row['loss']:.4f}, {row['bases_per_second']:,.0f} bases/s"
 
 
 def _verdict(held_out: Mapping[str, float]) -> str:
