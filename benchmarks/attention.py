@@ -8,6 +8,7 @@ case, or gets it wrong, is listed under `left_out` with the reason.
 
 import argparse
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,13 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from jaxdna_kernels.attention import KERNEL, attention, visible_pairs
-from jaxdna_kernels.backends import gpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 from benchmarks.timing import milliseconds, report
+from jaxdna_kernels.attention import KERNEL, attention, visible_pairs
+from jaxdna_kernels.backends import gpu
 
 
 class Case(NamedTuple):
@@ -190,6 +191,7 @@ def run(name: str, case: Case, only: list[str] | None, autotune: bool, backward:
     for contender_name, build in builders(autotune).items():
         if only and contender_name not in only:
             continue
+        print(f"{name}: compiling and checking {contender_name}", file=sys.stderr, flush=True)
         try:
             contender = build(case, arrays)
             error = [relative_error(contender.to_jax(contender.forward())[:, rows], exact)]

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from jaxdna_kernels.attention import KERNEL, attention, choose_backend, visible_pairs, xla_tiles
 from jaxdna_kernels.backends import BackendError, Gpu, assume_gpu, gpu
 from jaxdna_kernels.checking import Example, compare
-
 from tests.kernels.triton_compile import assert_launches_fit
 
 MULTI_WINDOW = tuple(radius for radius in (64, 256, 1024, 4096) for _ in range(4))
@@ -94,7 +94,9 @@ def test_sizes(backend, dtype, length, key, value, radius):
 
 
 def test_xla_with_many_tiles_of_rows_and_keys(monkeypatch):
-    monkeypatch.setattr(xla_tiles, "LIMITS", dict.fromkeys(xla_tiles.LIMITS, xla_tiles.Limits(16, 32, 1024)))
+    monkeypatch.setattr(
+        xla_tiles, "LIMITS", dict.fromkeys(xla_tiles.LIMITS, xla_tiles.Limits(16, 16, 512, 1024))
+    )
     ids = np.stack([runs((0, 101)), runs((-1, 40), (0, 61)), runs((0, 3), (-1, 98))])
     assert_agrees("xla", draw(3, 101, 5, 8, 4), segment_ids=ids, radius=(20, None, 90, None, None))
 

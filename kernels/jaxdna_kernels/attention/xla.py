@@ -56,8 +56,10 @@ def _dot(subscripts: str, a: Array, b: Array, dtype: jnp.dtype) -> Array:
     return jnp.einsum(subscripts, a, b, precision="highest", preferred_element_type=jnp.float32)
 
 
-def _scores(queries: Array, keys: Array, visible: Array, scale: float) -> Array:
-    return jnp.where(visible, scale * _dot("rid,rjd->rij", queries, keys, keys.dtype), -jnp.inf)
+def _scores(queries: Array, keys: Array, visible: Array | None) -> Array:
+    """Unscaled, so that an interior tile is the product as it stands."""
+    scores = _dot("rid,rjd->rij", queries, keys, keys.dtype)
+    return scores if visible is None else jnp.where(visible, scores, -jnp.inf)
 
 
 def _outputs(scale: float, tiling: Tiling, q: Array, k: Array, v: Array, low: Array, high: Array) -> Arrays:
@@ -66,11 +68,11 @@ def _outputs(scale: float, tiling: Tiling, q: Array, k: Array, v: Array, low: Ar
     def visit_block(block: Span, results: Arrays) -> Arrays:
         queries = block.read(q)
 
-        def visit_tile(tile: Span, visible: Array, sums: Arrays) -> Arrays:
+        def visit_tile(tile: Span, visible: Array | None, sums: Arrays) -> Arrays:
             old_peak, total, mixed = sums
-            scores = _scores(queries, tile.read(k), visible, scale)
-            peak = jnp.maximum(old_peak, scores.max(axis=2, keepdims=True))
-            weights, shrink = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
+            scores = _scores(queries, tile.read(k), visible)
+            peak = jnp.maximum(old_peak, scale * scores.max(axis=2, keepdims=True))
+            weights, shrink = jnp.exp(scale * scores - peak), jnp.exp(old_peak - peak)
             total = shrink * total + weights.sum(axis=2, keepdims=True)
             return peak, total, shrink * mixed + _dot("rij,rjd->rid", weights, tile.read(v), v.dtype)
 
@@ -95,10 +97,10 @@ def _gradients(scale: float, tiling: Tiling, *rows: Array) -> Arrays:
         queries, d_outs, log_totals, means = map(block.read, (q, d_out, log_total, mean))
         queries_t, d_outs_t = block.read(q_t, axis=2), block.read(d_out_t, axis=2)
 
-        def visit_tile(tile: Span, visible: Array, sums: Arrays) -> Arrays:
+        def visit_tile(tile: Span, visible: Array | None, sums: Arrays) -> Arrays:
             d_queries, dk_t, dv_t = sums
             keys = tile.read(k)
-            weights = jnp.exp(_scores(queries, keys, visible, scale) - log_totals)
+            weights = jnp.exp(scale * _scores(queries, keys, visible) - log_totals)
             d_scores = scale * weights * (dot("rid,rjd->rij", d_outs, tile.read(v)) - means)
             return (
                 d_queries + dot("rij,rjd->rid", d_scores, keys),

@@ -19,9 +19,11 @@ class Limits(NamedTuple):
     queries: int
     keys: int
     scores: int
+    positions: int
+    """Of all the rows that are copied out together."""
 
 
-LIMITS = {"cpu": Limits(512, 1024, 2**19), "gpu": Limits(1024, 8192, 2**27)}
+LIMITS = {"cpu": Limits(1024, 512, 2**19, 2**13), "gpu": Limits(1024, 4096, 2**27, 2**24)}
 
 
 class Tiling(NamedTuple):
@@ -54,10 +56,10 @@ def map_rows(
     length, channels), padded with zeros to suit the tiling.
     """
     limits = LIMITS["gpu" if gpu() else "cpu"]
-    first_head = 0
-    for tiling, group in itertools.groupby(_choose_tiling(inputs[0].shape[1], r, limits) for r in radii):
+    length, first_head = inputs[0].shape[1], 0
+    for tiling, group in itertools.groupby(_choose_tiling(length, r, limits) for r in radii):
         heads = range(first_head, first_head := first_head + len(list(group)))
-        most_rows = max(1, limits.scores // (tiling.queries * tiling.keys))
+        most_rows = max(1, min(limits.scores // (tiling.queries * tiling.keys), limits.positions // length))
         outputs = _map_group(function, tiling, heads, most_rows, inputs, outputs)
     return outputs
 
@@ -108,35 +110,46 @@ def fold_key_tiles(
     block: Span,
     low: Array,
     high: Array,
-    visit: Callable[[Span, Array, Arrays], Arrays],
+    visit: Callable[[Span, Array | None, Arrays], Arrays],
     state: Arrays,
 ) -> Arrays:
-    """Folds `visit(tile, visible, state)` over the keys low[i] <= j < high[i] of a block's queries."""
+    """Folds `visit(tile, visible, state)` over the keys low[i] <= j < high[i] of a block's queries.
+
+    `visible` is None in the interior, where every query sees the whole tile.
+    """
     length = low.shape[1]
     low, high = block.read(low), block.read(high)
     first = jnp.min(jnp.where(low < high, low, length))
 
-    def step(index: Array | int, state: Arrays) -> Arrays:
+    def masked(index: Array | int, state: Arrays) -> Arrays:
         # A tile that would pass the row's end moves back, and hides the keys that it repeats.
         wanted = first + index * tiling.keys
         tile = Span(jnp.minimum(wanted, length - tiling.keys), tiling.keys)
         key = tile.first + jnp.arange(tiling.keys)[None, None]
         return visit(tile, (jnp.maximum(low, wanted) <= key) & (key < high), state)
 
+    def whole(index: Array, state: Arrays) -> Arrays:
+        return visit(Span(first + index * tiling.keys, tiling.keys), None, state)
+
     if tiling.one_pass:
-        return step(0, state)
-    span = jnp.max(jnp.where(low < high, high, 0)) - first
-    return jax.lax.fori_loop(0, -(-span // tiling.keys), step, state)
+        return masked(0, state)
+    tiles = -((first - jnp.max(jnp.where(low < high, high, 0))) // tiling.keys)
+    before = jnp.maximum(-((first - low.max()) // tiling.keys), 0)
+    interior = jnp.maximum((high.min() - first) // tiling.keys - before, 0)
+    state = jax.lax.fori_loop(before, before + interior, whole, state)
+    return jax.lax.fori_loop(
+        0, tiles - interior, lambda i, state: masked(jnp.where(i < before, i, i + interior), state), state
+    )
 
 
 def _choose_tiling(length: int, radius: int, limits: Limits) -> Tiling:
     radius = 16 * -(-radius // 16)
-    # Each query is scored against `queries + 2 * radius` keys; small blocks waste less but multiply slowly.
-    queries = _even_part(length, min(limits.queries, max(radius, 32)))
+    # Each query meets `queries + 2 * radius` keys; small blocks waste less but multiply slowly.
+    queries = _even_part(length, min(limits.queries, max(radius // 2, min(radius, 256), 32)))
     if queries + 2 * radius >= length:
         queries, radius = _even_part(length, limits.queries), length
     window = min(queries + 2 * radius, length)
-    keys = _even_part(window, limits.keys)
+    keys = _even_part(window, limits.keys if window > 2 * limits.keys else window)
     return Tiling(queries, keys, keys >= window)
 
 
