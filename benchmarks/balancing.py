@@ -1,6 +1,6 @@
 """Pre-trains HybridMoE on E. coli from a skewed router, with load balancing and without.
 
-    python -m benchmarks.balancing [--preset hybridmoe-tiny] [--steps 2000]
+    python -m benchmarks.balancing [--preset hybridmoe-tiny] [--steps 1000]
 
 The two runs share their initial weights and their batches.
 """
@@ -37,7 +37,7 @@ def skew_routers(model, logits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--preset", default="hybridmoe-tiny")
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--skew", type=float, default=4.0, help="added to the first expert's logit")
     arguments = parser.parse_args()
 

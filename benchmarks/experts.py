@@ -119,8 +119,10 @@ def time_grouped_matmuls(params, x, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tokens", type=int, nargs="+", default=[8192, 32768] if gpu() else [8192])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["loop", "grouped_mm", "ragged_dot"])
-    parser.add_argument("--rounds", type=int, default=5)
+    # On a CPU, XLA pads `ragged_dot` to a dense product: ask for it with fewer tokens.
+    usual_peers = ["loop", "grouped_mm", "ragged_dot"] if gpu() else ["loop", "grouped_mm"]
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=usual_peers)
+    parser.add_argument("--rounds", type=int, default=5 if gpu() else 3)
     arguments = parser.parse_args()
 
     random = np.random.default_rng(0)

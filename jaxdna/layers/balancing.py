@@ -18,7 +18,7 @@ class BalancingConfig(Config):
     every: PositiveInt = 10
     gain: NonNegativeFloat = 0.10
     limit: NonNegativeFloat = 0.20
-    momentum: float = Field(0.95, ge=0, le=1)
+    momentum: float = Field(default=0.95, ge=0, le=1)
 
 
 def rebalance(

@@ -117,7 +117,8 @@ class HybridMoE(MaskedModel):
             self.tokenizer.vocabulary_size, config.width, std=config.initial_std, name="embedding"
         )
         x = embed(jnp.where(valid, ids, PADDING))
-        layers, chosen = {}, {}
+        layers: dict[int, Array] = {}
+        chosen = {}
         for name, numbers in config.stacks.items():
             block = Block(config, self.execution, name == SPARSE, keep_layers, parent=None)
             x, (outputs, chosen[name]) = repeat(self, name, block, len(numbers), self.execution, x, valid)

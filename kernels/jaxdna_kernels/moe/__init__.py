@@ -1,5 +1,7 @@
 """A dropless mixture of SwiGLU experts: every token reaches every expert that it chose."""
 
+import importlib
+
 import chex
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +9,10 @@ from jaxtyping import Array, Float, Int
 
 from jaxdna_kernels.backends import Backend, GpuBackend, Kernel
 from jaxdna_kernels.checking import Example
-from jaxdna_kernels.moe import reference, xla
 
 __all__ = ["KERNEL", "mix_experts"]
+
+_MODULES = {"reference": "reference", "xla": "xla", "triton": "triton_experts"}
 
 
 def mix_experts(
@@ -31,13 +34,10 @@ def mix_experts(
     chex.assert_shape(x, (*chosen.shape[:-1], width))
     chex.assert_equal_shape([chosen, weights])
     chex.assert_type([gate_up, down], x.dtype)
-    backend_name = KERNEL.choose(backend)
+    module_name = _MODULES[KERNEL.choose(backend)]
     if x.size == 0:
         return x
-    if backend_name == "triton":
-        from jaxdna_kernels.moe.triton_experts import mix
-    else:
-        mix = {"reference": reference.mix, "xla": xla.mix}[backend_name]
+    mix = importlib.import_module(f"{__name__}.{module_name}").mix
     chosen = chosen.reshape(-1, chosen.shape[-1]).astype(jnp.int32)
     weights = weights.reshape(chosen.shape).astype(jnp.float32)
     return mix(x.reshape(-1, width), chosen, weights, gate_up, down).reshape(x.shape)
@@ -62,4 +62,4 @@ def _example(dtype: jnp.dtype) -> Example:
     return Example(call, arrays)
 
 
-KERNEL = Kernel("experts", _example, {"triton": GpuBackend()})
+KERNEL = Kernel("experts", _example, {"triton": GpuBackend(proven_on=("H100",))})

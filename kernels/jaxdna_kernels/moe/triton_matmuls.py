@@ -60,7 +60,7 @@ def swiglu(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-):
+) -> None:
     """Gathers the tokens, and writes `weight * silu(gate) * up`; with `KEEP`, gate and up too."""
     HALF: tl.constexpr = COLUMNS // 2
     across: tl.constexpr = (HIDDEN + HALF - 1) // HALF
@@ -131,7 +131,7 @@ def _store_product(
     TRANSPOSED: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
-):
+) -> None:
     row = block * ROWS + tl.arange(0, ROWS)
     expert = tl.load(block_expert + block)
     total = _expert_product(left, matrices, expert, row, column, INNER, OUTER, TRANSPOSED, STEP)
@@ -153,7 +153,7 @@ def grouped_matmul(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-):
+) -> None:
     """Each row times its expert's matrix, or that matrix's transpose.
 
     The card runs `WAVE` tiles at once. A last wave that would leave half of it idle is cut into
@@ -220,7 +220,7 @@ def swiglu_gradient(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-):
+) -> None:
     """Back through `down` and the SwiGLU. Each block of columns gives a part of the weight's gradient."""
     across: tl.constexpr = (HIDDEN + COLUMNS - 1) // COLUMNS
     block, first = tl.program_id(0) // across, tl.program_id(0) % across * COLUMNS
@@ -252,7 +252,7 @@ def matrix_gradient(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-):
+) -> None:
     """For each expert, `left.T @ right` over its rows."""
     across: tl.constexpr = (RIGHT + COLUMNS - 1) // COLUMNS
     expert = tl.program_id(1)

@@ -85,7 +85,7 @@ def _forward(
 def _backward(saved: tuple, d_y: Array) -> tuple[Array | None, ...]:
     x, gate_up, down, plan, kept = saved
 
-    def one_expert(carry: tuple, expert: Array) -> tuple:
+    def one_expert(carry: tuple, expert: Array) -> tuple[tuple, tuple[Array, Array]]:
         own_gate_up, own_down = gate_up[expert], down[expert]
 
         def one_tile(carry: tuple, tile: _Tile) -> tuple:
