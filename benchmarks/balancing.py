@@ -10,13 +10,13 @@ import tempfile
 from pathlib import Path
 
 import jax
-import jaxdna_train
 import numpy as np
-from jaxdna_train.metrics_log import read_rows
 
 import jaxdna
+import jaxdna_train
 from benchmarks.timing import report
 from jaxdna.models.hybridmoe import SPARSE
+from jaxdna_train.metrics_log import read_rows
 
 
 def skew_routers(model, logits):

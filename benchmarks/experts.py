@@ -14,12 +14,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxdna_kernels.backends import gpu
 
 from benchmarks.expert_peers import jax_calls, ragged_dot_layer, to_torch, transformers_calls
 from benchmarks.timing import milliseconds, report
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.experts import ExpertsConfig, MixtureOfExperts, route
+from jaxdna_kernels.backends import gpu
 
 WIDTH = 1024
 CONFIG = ExpertsConfig(hidden_width=2048)
@@ -78,6 +78,7 @@ def time_layer(params, x, cotangent, peers, rounds):
 def time_grouped_matmuls(params, x, rounds):
     """Each of the six launches by itself. Rates count routed rows, not the zeros that fill the tiles."""
     import torch
+
     from jaxdna_kernels.moe import triton_experts as ours
     from jaxdna_kernels.moe.dispatch import dispatch, take
     from jaxdna_kernels.moe.tiles import ALIGN
@@ -95,7 +96,7 @@ def time_grouped_matmuls(params, x, rounds):
 
     plan, rows, activated, projected = operands(x, params["router"]["kernel"], gate_up)
     routed = CONFIG.per_token * len(x)
-    ends = torch.tensor(np.cumsum(plan.counts), dtype=torch.int32, device="cuda")
+    ends = torch.tensor(np.cumsum(np.asarray(plan.counts)), dtype=torch.int32, device="cuda")
     their_rows, their_matrices = to_torch(activated[:routed]), to_torch(down.mT).mT
     launches = {
         "gather, gate, up and SwiGLU": (gate_up, bound(ours.swiglu, x, gate_up, keep=True)),

@@ -8,7 +8,7 @@ model:
   width: 32
   dense_width: 64
   # From the card's 0.02, so small a model is slow to learn more than base frequencies.
-  initial_std: 0.18
+  initial_std: 0.15
   attention:
     heads: 4
     query_rank: 16
@@ -16,7 +16,7 @@ model:
     plain_width: 0
     rotary_width: 16
     value_width: 8
-    rotary_base: 30
+    rotary_base: 50
     interleaved: false
   experts:
     hidden_width: 32
@@ -27,8 +27,8 @@ data:
   batch: 32
 
 optimizer:
-  steps: 5000
-  learning_rate: 2.0e-3
+  steps: 5500
+  learning_rate: 2.5e-3
   warmup_steps: 100
   floor: 0.02
   weight_decay: 0.01
@@ -39,4 +39,4 @@ checkpoint:
 
 log:
   every: 50
-  held_out_every: 2500
+  held_out_every: 3000

@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pydantic
-from jaxdna_kernels.moe import mix_experts
 from jaxtyping import Array, Bool, Float, Int
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -14,6 +13,7 @@ from jaxdna.config import Config
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.linear import Linear
+from jaxdna_kernels.moe import mix_experts
 
 NOWHERE = -1
 """The expert that padding is sent to."""

@@ -5,7 +5,6 @@ import functools
 import flax.linen as nn
 import jax.numpy as jnp
 import pydantic
-from jaxdna_kernels.attention import attention
 from jaxtyping import Array, Float, Int
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -14,6 +13,7 @@ from jaxdna.layers.execution import Execution
 from jaxdna.layers.linear import Linear
 from jaxdna.layers.norms import RMSNorm
 from jaxdna.layers.rotary import rotate
+from jaxdna_kernels.attention import attention
 
 # DeepSeek-V3's two latent norms ignore the epsilon of its config.
 LATENT_EPSILON = 1e-6

@@ -6,7 +6,6 @@ from typing import ClassVar, Literal, Self
 import flax.linen as nn
 import jax.numpy as jnp
 import pydantic
-from jaxdna_kernels.segments import PADDING
 from jaxtyping import Array, Int, PyTree
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -22,6 +21,7 @@ from jaxdna.layers.norms import RMSNorm
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
+from jaxdna_kernels.segments import PADDING
 
 SPARSE = "sparse"
 

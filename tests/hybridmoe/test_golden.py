@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxdna_train.objective import Totals, total_loss
 
 from jaxdna.checkpoints.hybridmoe import name_table
 from jaxdna.layers.execution import Execution
 from jaxdna.models.hybridmoe import HybridMoE
 from jaxdna.tasks.masked_bases import masked_base_sums
+from jaxdna_train.objective import Totals, total_loss
 
 PAD = HybridMoE.tokenizer.pad_id
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)

@@ -1,8 +1,6 @@
 import jax
 import numpy as np
 import pytest
-from jaxdna_train import pretrain
-from jaxdna_train.metrics_log import read_rows
 
 import jaxdna
 from jaxdna import presets
@@ -11,6 +9,8 @@ from jaxdna.errors import UserError
 from jaxdna.layers.balancing import BalancingConfig
 from jaxdna.layers.execution import Execution
 from jaxdna.models.hybridmoe import HybridMoE
+from jaxdna_train import pretrain
+from jaxdna_train.metrics_log import read_rows
 
 
 def preset(name, **changes):

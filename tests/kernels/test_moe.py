@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from jaxdna import presets
 from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.checking import Example, compare
 from jaxdna_kernels.moe import KERNEL, mix_experts, triton_experts
 from jaxdna_kernels.moe.dispatch import dispatch
-
-from jaxdna import presets
 from tests.kernels.triton_compile import assert_launches_fit
 
 FAST_BACKENDS = ["xla", "triton"]
