@@ -4,9 +4,9 @@ import shutil
 import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
-from jaxdna_train import pretrain, pretraining
 
 from jaxdna.models import ARCHITECTURES
+from jaxdna_train import pretrain, pretraining
 from tests.train import runs, stand_in
 
 

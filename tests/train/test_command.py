@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from jaxdna_train.checkpoints import saved_steps
 
+from jaxdna_train.checkpoints import saved_steps
 from tests.train import runs
 
 pytestmark = pytest.mark.slow

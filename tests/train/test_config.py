@@ -1,11 +1,11 @@
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from jaxdna_train.overrides import parse_assignments, parse_config, with_overrides
 
 from jaxdna import presets
 from jaxdna.data.corpus import open_corpora
 from jaxdna.errors import UserError
+from jaxdna_train.overrides import parse_assignments, parse_config, with_overrides
 from tests.train import runs
 
 

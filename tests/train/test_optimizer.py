@@ -5,9 +5,9 @@ import numpy as np
 import optax
 import pytest
 from flax import traverse_util
+
 from jaxdna_train.config import OptimizerConfig
 from jaxdna_train.optimizer import learning_rates, make_optimizer
-
 from tests.train.stand_in import StandIn, StandInConfig
 
 

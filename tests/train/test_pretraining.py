@@ -5,14 +5,14 @@ import chex
 import jax
 import numpy as np
 import pytest
-from jaxdna_train import memory, pretrain
-from jaxdna_train.config import BatchedDataConfig, Stage
-from jaxdna_train.monitor import MOST_SKIPPED_IN_A_ROW
-from jaxdna_train.peak import peak_rate
 
 import jaxdna
 from jaxdna.errors import UserError
 from jaxdna.layers.execution import Execution
+from jaxdna_train import memory, pretrain
+from jaxdna_train.config import BatchedDataConfig, Stage
+from jaxdna_train.monitor import MOST_SKIPPED_IN_A_ROW
+from jaxdna_train.peak import peak_rate
 from tests.train import runs
 
 pytestmark = pytest.mark.usefixtures("no_plot")

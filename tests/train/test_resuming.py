@@ -7,12 +7,12 @@ import chex
 import filelock
 import jax
 import pytest
-from jaxdna_train import pretrain
-from jaxdna_train.checkpoints import Checkpoints, saved_steps
-from jaxdna_train.step import new_state
 
 import jaxdna
 from jaxdna.errors import UserError
+from jaxdna_train import pretrain
+from jaxdna_train.checkpoints import Checkpoints, saved_steps
+from jaxdna_train.step import new_state
 from tests.train import runs
 
 pytestmark = pytest.mark.usefixtures("no_plot")
@@ -72,7 +72,13 @@ def test_settings_that_leave_the_result_alone_may_change(genome, unbroken, tmp_p
     out = tmp_path / "run"
     crash_at(17, runs.settings(genome), out)
     moved = shutil.copy(genome, tmp_path / "moved.fa")
-    free = {"data.micro_batch": 3, "execution.remat": True, "log.every": 5, "checkpoint.every": 7}
+    free = {
+        "data.micro_batch": 3,
+        "execution.remat": True,
+        "execution.unroll": True,
+        "log.every": 5,
+        "checkpoint.every": 7,
+    }
     pretrain(runs.settings(moved), out, overrides=free)
     assert [row["step"] for row in runs.rows(out)] == [*range(1, 11), 15, 20, 25, 30]
     for key in ("loss", "held_out/cross_entropy"):

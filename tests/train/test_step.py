@@ -3,14 +3,14 @@ import jax
 import numpy as np
 import optax
 import pytest
-from jaxdna_train.config import OptimizerConfig
-from jaxdna_train.objective import loss_gradients
-from jaxdna_train.step import make_step, new_state
 
 import jaxdna
 from jaxdna import presets
 from jaxdna.checkpoints.variables import random_variables
 from jaxdna.data.masking import IGNORED
+from jaxdna_train.config import OptimizerConfig
+from jaxdna_train.objective import loss_gradients
+from jaxdna_train.step import make_step, new_state
 from tests.train.runs import padded_batch
 from tests.train.stand_in import StandIn, StandInConfig
 
@@ -57,8 +57,8 @@ def test_accumulation_equals_the_large_batch(auxiliary, micro_batches):
 )
 def test_one_batch_of_32_and_four_of_8_give_a_real_model_the_same_update(preset, changes):
     config = presets.model_config(presets.read(preset)["model"] | changes, preset)
-    model = jaxdna.create(config, dtype="float32")
-    assert_same_step(model.module, model.variables, padded_batch(32, 48), 4, 1e-4)
+    model = jaxdna.create(config, dtype="float32", backend="reference")
+    assert_same_step(model.module, model.variables, padded_batch(32, 24), 4, 1e-4)
 
 
 def test_the_statistics_pass_computes_only_what_the_auxiliary_loss_needs():

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 # These change speed and memory, or rounding at most. Sources are compared by content, not by path.
 _FREE_KEYS = {
     "data": {"micro_batch", "root", "sources"},
-    "execution": {"remat", "backend", "attention_backend"},
+    "execution": {"remat", "unroll", "backend", "attention_backend"},
 }
 _LOGGERS = ("jaxdna", "jaxdna_kernels", "jaxdna_train")
 _DIFFERENCES_SHOWN = 8
