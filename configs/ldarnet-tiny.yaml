@@ -1,29 +1,33 @@
-# LDARNet for a laptop: a few minutes on two CPU cores.
+# LDARNet for a laptop: a few minutes on two CPU cores. In that time, attention earns less than it costs.
 model:
   architecture: ldarnet
   context: 256
-  layout: [m1t1, [M2], m1]
-  widths: [64, 64]
-  feed_forward_widths: [0, 128]
+  layout: [M2, [M1], m1]
+  widths: [32, 32]
+  feed_forward_widths: [128, 128]
   attention_heads: [2, 2]
-  rotary_widths: [32, 32]
+  rotary_widths: [16, 16]
   attention_radii: [63, null]
   state_size: 16
-  compression: 4
-  boundaries: learned
+  mamba_head_width: 32
+  initial_std: 0.1
 
 data:
-  batch: 16
+  batch: 8
 
 optimizer:
-  steps: 1000
-  learning_rate: 2.0e-3
-  schedule: warmup-stable-decay
+  steps: 3500
+  learning_rate: 1.5e-3
+  warmup: 0.04
+  floor: 0.02
   weight_decay: 0.01
 
+execution:
+  unroll: true
+
 checkpoint:
-  every: 200
+  every: 500
 
 log:
-  every: 10
-  held_out_every: 500
+  every: 50
+  held_out_every: 1000

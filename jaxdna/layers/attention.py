@@ -1,12 +1,12 @@
 """Multi-head self-attention with rotary positions and two-sided windows."""
 
 import flax.linen as nn
-from jaxdna_kernels.attention import Radius, attention
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.linear import Linear
 from jaxdna.layers.rotary import rotate
+from jaxdna_kernels.attention import Radius, attention
 
 
 class SelfAttention(nn.Module):
@@ -18,6 +18,7 @@ class SelfAttention(nn.Module):
     execution: Execution
     rotary_base: float = 10000.0
     output_std: float = 0.02
+    std: float = 0.02
 
     @nn.compact
     def __call__(
@@ -29,7 +30,7 @@ class SelfAttention(nn.Module):
         batch, length, width = x.shape
         x = x.astype(self.execution.compute_dtype)
         q, k, v = (
-            Linear(width, self.execution, name=name)(x).reshape(batch, length, self.heads, -1)
+            Linear(width, self.execution, self.std, name=name)(x).reshape(batch, length, self.heads, -1)
             for name in ("query", "key", "value")
         )
         q, k = (rotate(part, positions, base=self.rotary_base, width=self.rotary_width) for part in (q, k))

@@ -41,10 +41,11 @@ class SplitLinear(nn.Module):
 
     sizes: tuple[int, ...]
     execution: Execution
+    std: float = 0.02
 
     @nn.compact
     def __call__(self, x: Float[Array, "... i"]) -> list[Array]:
-        kernel = self.param("kernel", nn.initializers.normal(0.02), (x.shape[-1], sum(self.sizes)))
+        kernel = self.param("kernel", nn.initializers.normal(self.std), (x.shape[-1], sum(self.sizes)))
         parts = jnp.split(kernel, list(itertools.accumulate(self.sizes[:-1])), axis=1)
         x = x.astype(self.execution.compute_dtype)
         return [project(x, part, self.execution) for part in parts]

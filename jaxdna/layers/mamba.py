@@ -29,6 +29,7 @@ class BiMamba(nn.Module):
     conv_taps: int = 4
     epsilon: float = 1e-5
     output_std: float = 0.02
+    std: float = 0.02
 
     @nn.compact
     def __call__(
@@ -46,7 +47,7 @@ class BiMamba(nn.Module):
             scale=self.param("scale", nn.initializers.ones, (2, inner)),
         )
         sizes = (inner, inner, 2 * self.state_size, heads)
-        gate, values, bc, step_logits = SplitLinear(sizes, self.execution, name="input")(x)
+        gate, values, bc, step_logits = SplitLinear(sizes, self.execution, self.std, name="input")(x)
         mixed = bidirectional_mamba(
             gate,
             values,

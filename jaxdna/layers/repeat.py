@@ -42,6 +42,6 @@ def repeat(
     leaves, structure = jax.tree.flatten(variables)
     extras = []
     for own in zip(*map(jnp.unstack, leaves), strict=True):
-        x, extra = step(x, structure.unflatten(own))
+        x, extra = step(x, jax.tree.unflatten(structure, own))
         extras.append(extra)
     return x, jax.tree.map(lambda *parts: jnp.stack(parts), *extras)

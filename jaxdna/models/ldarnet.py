@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -19,12 +19,13 @@ from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.linear import Affine, Embedding, Linear
 from jaxdna.layers.mamba import BiMamba
 from jaxdna.layers.norms import RMSNorm
-from jaxdna.layers.packing import Packing, capacities
+from jaxdna.layers.packing import Packing, capacities, spread_repeatably
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import child_variables, repeat
 from jaxdna.models.base import MaskedModel, ModelOutput, ParameterPath
 from jaxdna.models.ldarnet_config import LDARNetConfig, parse_stack
 from jaxdna_kernels.attention import visible_pairs
+from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.moving_average import bidirectional_moving_average
 from jaxdna_kernels.segments import PADDING
 
@@ -56,21 +57,25 @@ class Layer(_Part):
     def __call__(self, x: Array, segment_ids: Array, positions: Array) -> tuple[Array, Array | None]:
         config, depth = self.config, self.depth
         letters = "".join(config.letters(stage) for stage in range(depth + 1))
-        output_std = 0.02 / math.sqrt(sum(1 + letter.isupper() for letter in letters))
+        additions = sum(1 + letter.isupper() for letter in letters)
+        stds: dict[str, Any] = {
+            "std": config.initial_std,
+            "output_std": config.initial_std / math.sqrt(additions),
+        }
         normalised = RMSNorm(EPSILON, name="mixer_norm")(x)
         if self.letter.lower() == "m":
             sizes = config.state_size, config.mamba_head_width, config.expand, config.conv_taps
-            mixed = BiMamba(self.execution, *sizes, EPSILON, output_std, name="mixer")(
-                normalised, segment_ids
-            )
+            mixed = BiMamba(self.execution, *sizes, EPSILON, **stds, name="mixer")(normalised, segment_ids)
         else:
             window = config.attention_heads[depth], config.attention_radii[depth], config.rotary_widths[depth]
-            attention = SelfAttention(*window, self.execution, output_std=output_std, name="mixer")
-            mixed = attention(normalised, segment_ids, positions)
+            mixed = SelfAttention(*window, self.execution, **stds, name="mixer")(
+                normalised, segment_ids, positions
+            )
         x += mixed.astype(x.dtype)
         if self.letter.isupper():
-            width = config.feed_forward_width(depth)
-            feed_forward = GatedFeedForward(width, self.execution, output_std=output_std, name="feed_forward")
+            feed_forward = GatedFeedForward(
+                config.feed_forward_width(depth), self.execution, **stds, name="feed_forward"
+            )
             x += feed_forward(RMSNorm(EPSILON, name="feed_forward_norm")(x)).astype(x.dtype)
         return x, x if self.keep_layers else None
 
@@ -134,10 +139,12 @@ class Stage(_Part):
         self, encoded: Array, weights: Array, boundaries: Array, segment_ids: Array
     ) -> StageOutput:
         """The next stage's output on the chunks, smoothed and spread back over the positions."""
-        sizes = capacities(boundaries.size, self.config.compression)
+        config, depth, backend = self.config, self.depth + 1, self.execution.backend
+        flops = sum(_layer_flops(config, depth, letter, 1) for letter in config.letters(depth))
+        sizes = capacities(boundaries.size, config.compression, flops)
 
         def next_stage(execution: Execution) -> Stage:
-            return Stage(self.config, execution, self.depth + 1, self.keep_layers, parent=None)
+            return Stage(config, execution, depth, self.keep_layers, parent=None)
 
         def run(capacity: int, variables: PyTree) -> StageOutput:
             # A switch's gradient makes room for what every branch saves, so rare ones save little.
@@ -147,12 +154,10 @@ class Stage(_Part):
             output = stage.apply(variables, packing.select(encoded), packing.segment_ids, packing.positions)
             assert isinstance(output, StageOutput)
             smoothed = bidirectional_moving_average(
-                output.hidden,
-                packing.select(weights),
-                segment_ids=packing.segment_ids,
-                backend=self.execution.backend,
+                output.hidden, packing.select(weights), segment_ids=packing.segment_ids, backend=backend
             )
-            hidden, layers, routing = jax.tree.map(packing.spread, (smoothed, output.layers, output.routing))
+            hidden = spread_repeatably(packing, smoothed, backend) if gpu() else packing.spread(smoothed)
+            layers, routing = jax.tree.map(packing.spread, (output.layers, output.routing))
             return StageOutput(hidden, layers, output.statistics, routing)
 
         variables = child_variables(
@@ -175,7 +180,7 @@ class LDARNet(MaskedModel):
         ids, restore = left_align(ids, self.tokenizer.pad_id)
         segment_ids = jnp.where(ids == self.tokenizer.pad_id, PADDING, 0)
         positions = jax.lax.broadcasted_iota(jnp.int32, ids.shape, 1)
-        x = Embedding(vocabulary, self.config.widths[0], name="embedding")(ids)
+        x = Embedding(vocabulary, self.config.widths[0], self.config.initial_std, name="embedding")(ids)
         output = Stage(self.config, self.execution, 0, keep_layers, name="backbone")(
             x, segment_ids, positions
         )

@@ -49,6 +49,8 @@ class LDARNetConfig(ModelConfig):
     """The number of positions for each chunk that a stage aims at."""
     boundaries: Literal["learned", "fixed"] = "learned"
     """`fixed` puts a regular grid in place of the router."""
+    initial_std: float = pydantic.Field(0.02, gt=0)
+    """Of the embedding and the layers' projections."""
 
     _freeze_layout = pydantic.field_validator("layout", mode="before")(_freeze)
 

@@ -28,15 +28,24 @@ def bidirectional_moving_average(
         jnp.stack([runs == jnp.roll(runs, shift, axis=1) for shift in (1, -1)]) & (runs != PADDING)[None]
     )
     kept = jnp.where(continues, 1 - weights[None], 0)
+    return sum_of_scans(kept, added, backend=backend) / 2
 
+
+def sum_of_scans(
+    kept: Float[Array, "2 batch length"],
+    added: Float[Array, "batch length width"],
+    *,
+    backend: Backend = "auto",
+) -> Float[Array, "batch length width"]:
+    """The sum of `state = kept * state + added` run forward with `kept[0]` and in reverse with `kept[1]`."""
     chosen = KERNEL.choose(backend)
     if chosen == "reference":
-        return reference.sum_of_scans(kept, added) / 2
+        return reference.sum_of_scans(kept, added)
     if chosen == "xla":
-        return tiled.sum_of_scans(kept, added, xla.scan_tiles, xla.TILE) / 2
+        return tiled.sum_of_scans(kept, added, xla.scan_tiles, xla.TILE)
     from jaxdna_kernels.moving_average import triton_kernel
 
-    return tiled.sum_of_scans(kept, added, triton_kernel.scan_tiles, triton_kernel.TILE) / 2
+    return tiled.sum_of_scans(kept, added, triton_kernel.scan_tiles, triton_kernel.TILE)
 
 
 def example(dtype: jnp.dtype, length: int = 77, width: int = 24) -> Example:

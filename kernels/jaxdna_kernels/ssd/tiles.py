@@ -2,8 +2,10 @@
 
 import jax.numpy as jnp
 
-# Tuned on an H100. They also fit an A100's shared memory.
-SIXTEEN_BIT: dict[str, dict[str, int]] = {
+from jaxdna_kernels.backends import gpu
+
+# Tuned on an H100. `programs` is the number of walkers below which a row is cut into spans.
+HOPPER: dict[str, dict[str, int]] = {
     "scan": {"chunk": 128, "programs": 256},
     "chunk_states": {"num_warps": 4, "num_stages": 3},
     "chunk_outputs": {"ROWS": 128, "num_warps": 8, "num_stages": 3},
@@ -15,8 +17,15 @@ SIXTEEN_BIT: dict[str, dict[str, int]] = {
     "gated_norm_backward": {"elements": 1024, "STEPS": 64, "num_warps": 4, "STAGES": 3},
 }
 
+# These serve every other card, so they keep within the 99 KB of shared memory that the smallest has.
+AMPERE = HOPPER | {
+    "chunk_states": {"num_warps": 4, "num_stages": 2},
+    "chunk_outputs": {"ROWS": 64, "num_warps": 8, "num_stages": 2},
+    "projection_gradients": {"ROWS": 64, "num_warps": 8, "num_stages": 3},
+}
+
 # IEEE dots use no tensor cores and hold their operands in registers.
-FLOAT32 = SIXTEEN_BIT | {
+FLOAT32 = HOPPER | {
     "scan": {"chunk": 32, "programs": 256},
     "chunk_states": {"num_warps": 8, "num_stages": 2},
     "chunk_outputs": {"ROWS": 32, "num_warps": 8, "num_stages": 1},
@@ -26,4 +35,7 @@ FLOAT32 = SIXTEEN_BIT | {
 
 
 def tiles(kernel: str, dtype: jnp.dtype) -> dict:
-    return dict((FLOAT32 if dtype == jnp.float32 else SIXTEEN_BIT)[kernel])
+    if dtype == jnp.float32:
+        return dict(FLOAT32[kernel])
+    card = gpu()
+    return dict((HOPPER if card and card.compute_capability == 90 else AMPERE)[kernel])
