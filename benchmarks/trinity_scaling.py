@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxdna_kernels.backends import gpu
 
 from benchmarks.timing import milliseconds, report
 from jaxdna import presets
 from jaxdna.checkpoints.variables import initialise
 from jaxdna.layers.execution import Execution
 from jaxdna.models.trinity import TrinityConfig, TrinityDNA
+from jaxdna_kernels.backends import gpu
 
 SHORT, LONG = 16_384, 65_536
 MEMORY_LENGTHS = (25_600, 51_200, 102_400)
