@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 
 from jaxdna import presets
 from jaxdna.checkpoints import load_model, save_model
+from jaxdna.checkpoints.exporting import ExportOptions, export_model
 from jaxdna.checkpoints.variables import random_variables
 from jaxdna.data.alphabet import clean_sequence
 from jaxdna.data.tokenizer import Tokenizer
@@ -104,6 +105,13 @@ class Model:
         """Writes a model folder, or replaces the model in one."""
         save_model(folder, self.config, self.variables)
 
+    def save_torch(
+        self, target: str | os.PathLike[str], *, dtype: Literal["float32", "bfloat16"] = "float32"
+    ) -> None:
+        """Writes a new Hugging Face folder, or the LDARNet authors' file if `target` ends in `.pt`."""
+        options = presets.validate(ExportOptions, {"dtype": dtype}, "save_torch")
+        export_model(target, self.config, self.variables, options)
+
     def __repr__(self) -> str:
         parameters = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
         return f"<{type(self.module).__name__}: {parameters:,} parameters, context {self.config.context:,}>"
@@ -134,7 +142,7 @@ def load(
     attention_backend: str | None = None,
     ignore_tensors: Sequence[str] = (),
 ) -> Model:
-    """Opens a model folder, a run's folder, a Hugging Face folder or the LDARNet authors' .pt file.
+    """Opens a model folder, a run's folder, a Hugging Face folder or hub id, or an LDARNet .pt file.
 
     A Hugging Face folder's tensor that the model has no place for is refused, unless it matches a
     name or wildcard pattern in `ignore_tensors`.

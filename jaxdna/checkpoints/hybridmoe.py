@@ -1,18 +1,15 @@
 """HybridMoE as a Hugging Face folder: its config, and DeepSeek-V3's names for our variables."""
 
-import fnmatch
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from flax import traverse_util
-from jaxtyping import PyTree
-
-from jaxdna import presets
-from jaxdna.checkpoints.hugging_face import read_json_object, stored_tensors
-from jaxdna.checkpoints.name_table import Entry, NameTable, transposed
-from jaxdna.checkpoints.variables import abstract_variables
+from jaxdna.checkpoints.conversion import (
+    Conversion,
+    check_fixed_settings,
+    settings_from_torch,
+    settings_to_torch,
+)
+from jaxdna.checkpoints.name_table import Entry, NameTable, feed_forward, transposed
 from jaxdna.data.tokenizer import HYBRIDMOE_TOKENIZER
 from jaxdna.errors import UserError
 from jaxdna.models.hybridmoe import SPARSE, HybridMoEConfig
@@ -44,17 +41,17 @@ _SETTINGS = _REQUIRED_SETTINGS | {
     "rope_interleave": "attention.interleaved",
     "norm_topk_prob": "experts.normalise",
     "routed_scaling_factor": "experts.scale",
+    "jaxdna_balancing": "balancing",
 }
 _FIXED_SETTINGS = {
     "vocab_size": HYBRIDMOE_TOKENIZER.vocabulary_size,
     "pad_token_id": HYBRIDMOE_TOKENIZER.pad_id,
     "hidden_act": "silu",
-    "scoring_func": "sigmoid",
-    "rope_type": "default",
     "attention_bias": False,
     "tie_word_embeddings": False,
     "is_causal": False,
 }
+_IMPLIED_SETTINGS = {"scoring_func": "sigmoid", "rope_type": "default"}
 _NORMS = {
     "input_layernorm": "attention_norm",
     "post_attention_layernorm": "feed_forward_norm",
@@ -70,31 +67,7 @@ _ATTENTION = {
 }
 
 
-def read_checkpoint(folder: Path, ignore_tensors: Sequence[str] = ()) -> tuple[HybridMoEConfig, PyTree]:
-    """A tensor that the model has no place for is refused, unless it matches one of `ignore_tensors`."""
-    config = config_from_torch(read_json_object(folder / "config.json"), str(folder / "config.json"))
-    tensors = stored_tensors(folder)
-    table = name_table(config, stacked_experts=any(name.endswith(".experts.down_proj") for name in tensors))
-    known = {name for entry in table.entries for name in entry.names}
-    patterns = [ignore_tensors] if isinstance(ignore_tensors, str) else ignore_tensors
-    ignored = {name for pattern in patterns for name in fnmatch.filter(tensors, pattern)} - known
-    tensors = {name: tensor for name, tensor in tensors.items() if name not in ignored}
-    # Where tensors are missing too, the config is at fault, and the table says so.
-    if known < tensors.keys():
-        unknown = sorted(tensors.keys() - known)
-        more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
-        raise UserError(
-            f"{folder} holds tensors that HybridMoE has no place for: {', '.join(unknown[:5])}{more}. If the "
-            f"model does not need them, jaxdna.load(folder, ignore_tensors=[{unknown[0]!r}, ...]) leaves "
-            "them out (wildcards work), and .save(new_folder) writes a copy that every command reads"
-        )
-    return config, table.from_torch(tensors, abstract_variables(config), str(folder))
-
-
 def config_from_torch(theirs: Mapping[str, Any], where: str) -> HybridMoEConfig:
-    described = theirs.get("architectures") or theirs.get("model_type")
-    if described and not re.search("hybrid.?moe", str(described), re.IGNORECASE):
-        raise UserError(f"{where} describes {described}; the only Hugging Face model read here is HybridMoE")
     settings = dict(theirs)
     # transformers 5 moved the rotary settings into a table, which was `rope_scaling` before.
     for key in ("rope_scaling", "rope_parameters"):
@@ -102,17 +75,16 @@ def config_from_torch(theirs: Mapping[str, Any], where: str) -> HybridMoEConfig:
             settings |= {"rope_type": rotary.get("type", "default"), **rotary}
     if missing := [key for key in _REQUIRED_SETTINGS if key not in settings]:
         raise UserError(f"{where} has no {', '.join(missing)}; a HybridMoE config needs them")
-    for key, value in _FIXED_SETTINGS.items():
-        if settings.get(key) not in (None, value):
-            raise UserError(f"{where}: {key} is {settings[key]!r}, and only {value!r} is supported")
-    ours = {name: settings[key] for key, name in _SETTINGS.items() if key in settings}
-    try:
-        return presets.validate(HybridMoEConfig, traverse_util.unflatten_dict(ours, sep="."), where)
-    except UserError as error:
-        their_key = {name: key for key, name in _SETTINGS.items()}
-        problems = str(error).removeprefix(where)
-        renamed = re.sub(r"[\w.]+(?=:)", lambda key: their_key.get(key[0], key[0]), problems)
-        raise UserError(where + renamed) from None
+    check_fixed_settings(settings, _FIXED_SETTINGS | _IMPLIED_SETTINGS, f"{where}: ")
+    return settings_from_torch(HybridMoEConfig, _SETTINGS, settings, where)
+
+
+def config_to_torch(config: HybridMoEConfig) -> dict[str, Any]:
+    return (
+        settings_to_torch(config, _SETTINGS)
+        | _FIXED_SETTINGS
+        | {"num_key_value_heads": config.attention.heads}
+    )
 
 
 def name_table(config: HybridMoEConfig, stacked_experts: bool = False) -> NameTable:
@@ -129,8 +101,12 @@ def name_table(config: HybridMoEConfig, stacked_experts: bool = False) -> NameTa
             if stack == SPARSE:
                 entries += _experts(config, f"{theirs}.mlp", f"{ours}/experts", index, stacked_experts)
             else:
-                entries += _feed_forward(f"{theirs}.mlp", f"{ours}/feed_forward", index)
+                entries += feed_forward(f"{theirs}.mlp", f"{ours}/feed_forward", index)
     return NameTable(entries, ours_only=["balancing/counts"])
+
+
+def _table_for_names(config: HybridMoEConfig, names: Collection[str]) -> NameTable:
+    return name_table(config, stacked_experts=any(name.endswith(".experts.down_proj") for name in names))
 
 
 def _attention_and_norms(theirs: str, ours: str, index: tuple[int]) -> Iterator[Entry]:
@@ -141,18 +117,13 @@ def _attention_and_norms(theirs: str, ours: str, index: tuple[int]) -> Iterator[
         yield Entry(f"{theirs}.self_attn.{their_name}.weight", kernel, transposed, index)
 
 
-def _feed_forward(theirs: str, ours: str, index: tuple[int]) -> Iterator[Entry]:
-    for name in ("gate", "up", "down"):
-        yield Entry(f"{theirs}.{name}_proj.weight", f"{ours}/{name}/kernel", transposed, index)
-
-
 def _experts(
     config: HybridMoEConfig, theirs: str, ours: str, index: tuple[int], stacked: bool
 ) -> Iterator[Entry]:
     yield Entry(f"{theirs}.gate.weight", f"{ours}/router/kernel", transposed, index)
     yield Entry(f"{theirs}.gate.e_score_correction_bias", f"router/{SPARSE}/experts/bias", index=index)
     if config.experts.shared:
-        yield from _feed_forward(f"{theirs}.shared_experts", f"{ours}/shared", index)
+        yield from feed_forward(f"{theirs}.shared_experts", f"{ours}/shared", index)
     if stacked:
         yield Entry(f"{theirs}.experts.gate_up_proj", f"{ours}/gate_up", transposed, index)
         yield Entry(f"{theirs}.experts.down_proj", f"{ours}/down", transposed, index)
@@ -164,3 +135,19 @@ def _experts(
             part = (*index, expert, slice(None), columns)
             yield Entry(f"{prefix}.{name}_proj.weight", f"{ours}/gate_up", transposed, part)
         yield Entry(f"{prefix}.down_proj.weight", f"{ours}/down", transposed, (*index, expert))
+
+
+CONVERSION = Conversion(
+    title="HybridMoE",
+    model_type="hybridmoe",
+    classes={
+        "AutoConfig": "HybridMoEConfig",
+        "AutoModel": "HybridMoEModel",
+        "AutoModelForMaskedLM": "HybridMoeForMaskLM",
+        "AutoModelForSequenceClassification": "HybridMoEForSequenceClassification",
+    },
+    config_from_torch=config_from_torch,
+    config_to_torch=config_to_torch,
+    name_table=name_table,
+    table_for_names=_table_for_names,
+)

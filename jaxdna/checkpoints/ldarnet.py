@@ -1,5 +1,6 @@
 """The LDARNet authors' checkpoint: its config, and its names for our variables."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,32 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxdna import presets
-from jaxdna.checkpoints.name_table import Entry, NameTable, transposed
-from jaxdna.checkpoints.torch_file import read_torch_file, state_dict_arrays
+from jaxdna.checkpoints.conversion import (
+    EXTRAS,
+    VERSION,
+    Conversion,
+    check_fixed_settings,
+    read_extras,
+    settings_to_torch,
+)
+from jaxdna.checkpoints.name_table import Entry, NameTable, self_attention, transposed
+from jaxdna.checkpoints.torch_file import read_torch_file, state_dict_arrays, write_torch_file
 from jaxdna.checkpoints.variables import abstract_variables
 from jaxdna.data.tokenizer import BASE_TOKENIZER
 from jaxdna.errors import UserError
 from jaxdna.models.ldarnet_config import LDARNetConfig, parse_stack
 
-# The authors' config does not hold their training length.
+logger = logging.getLogger(__name__)
+
+# The authors' config holds none of these, not even their training length.
+_OUR_SETTINGS = {
+    "max_position_embeddings": "context",
+    "compression": "compression",
+    "boundaries": "boundaries",
+}
 _CONTEXT = 4096
+_CHUNK_SIZE = 256
+_HEAD_WIDTH = 64
 _DIRECTIONS = ("fwd", "bwd")
 _EACH_DIRECTION = {
     "conv1d.bias": "conv_bias",
@@ -47,15 +65,21 @@ def read_checkpoint(file: Path) -> tuple[LDARNetConfig, PyTree]:
                 f"{file} has no `{key}` dictionary; an LDARNet checkpoint holds the state dict under "
                 "`model` and the architecture under `config`"
             )
-    config = config_from_torch(checkpoint["config"], str(file))
+    config = config_from_torch({**checkpoint["config"], **read_extras(checkpoint, str(file))}, str(file))
     tensors = state_dict_arrays(checkpoint["model"], str(file))
     return config, name_table(config).from_torch(tensors, abstract_variables(config), str(file))
 
 
+def write_checkpoint(file: Path, config: LDARNetConfig, variables: PyTree, dtype: str) -> None:
+    if config.boundaries == "fixed":
+        logger.warning("the authors' code has no fixed grid, so only jaxdna can run %s", file)
+    extras = {"version": VERSION, **settings_to_torch(config, _OUR_SETTINGS)}
+    others = {"config": _authors_config(config), "step": 0, EXTRAS: extras}
+    write_torch_file(file, name_table(config).to_torch(variables), dtype, others)
+
+
 def config_from_torch(theirs: Mapping[str, Any], where: str) -> LDARNetConfig:
-    for key, value in _FIXED_SETTINGS.items():
-        if theirs.get(key, value) != value:
-            raise UserError(f"{where}: config.{key} is {theirs[key]!r}, and only {value!r} is supported")
+    check_fixed_settings(theirs, _FIXED_SETTINGS, f"{where}: config.")
     if theirs.get("tie_embeddings"):
         raise UserError(f"{where}: config.tie_embeddings is set, and only an untied head is supported")
     try:
@@ -78,7 +102,33 @@ def config_from_torch(theirs: Mapping[str, Any], where: str) -> LDARNetConfig:
     if unknown := [key for key in mamba if key not in (*_MAMBA_SETTINGS, "chunk_size")]:
         raise UserError(f"{where}: config.ssm_cfg.{unknown[0]} is not supported")
     ours |= {name: mamba[key] for key, name in _MAMBA_SETTINGS.items() if key in mamba}
+    ours |= {name: theirs[key] for key, name in _OUR_SETTINGS.items() if key in theirs}
     return presets.validate(LDARNetConfig, ours, where, "config")
+
+
+def config_to_torch(config: LDARNetConfig) -> dict[str, Any]:
+    layers = sum(len(config.letters(stage)) for stage in range(len(config.stages)))
+    usual = {"hidden_size": config.widths[0], "num_hidden_layers": layers}
+    return _authors_config(config) | settings_to_torch(config, _OUR_SETTINGS) | usual
+
+
+def _authors_config(config: LDARNetConfig) -> dict[str, Any]:
+    ours, mamba = config.model_dump(mode="json"), settings_to_torch(config, _MAMBA_SETTINGS)
+    if config.mamba_head_width == _HEAD_WIDTH:
+        del mamba["headdim"]
+    return {
+        "arch_layout": ours["layout"],
+        "d_model": ours["widths"],
+        "d_intermediate": ours["feed_forward_widths"],
+        "ssm_cfg": mamba | {"chunk_size": _CHUNK_SIZE},
+        "attn_cfg": {
+            "num_heads": ours["attention_heads"],
+            "rotary_emb_dim": ours["rotary_widths"],
+            "window_size": [-1 if radius is None else radius for radius in config.attention_radii],
+        },
+        "tie_embeddings": False,
+        **_FIXED_SETTINGS,
+    }
 
 
 def name_table(config: LDARNetConfig) -> NameTable:
@@ -117,7 +167,7 @@ def _stack(layout: str, theirs: str, ours: str) -> Iterator[Entry]:
     for number, (letter, group, index) in enumerate(layers):
         layer = f"{theirs}.layers.{number}"
         yield Entry(f"{layer}.norm1.weight", f"{group}/mixer_norm/scale", index=index)
-        mixer = _mamba if letter.lower() == "m" else _attention
+        mixer = _mamba if letter.lower() == "m" else self_attention
         yield from mixer(f"{layer}.mixer", f"{group}/mixer", index)
         if letter.isupper():
             up, gate, down = (f"{group}/feed_forward/{name}/kernel" for name in ("up", "gate", "down"))
@@ -137,12 +187,21 @@ def _mamba(theirs: str, ours: str, index: tuple[int]) -> Iterator[Entry]:
             yield Entry(f"{theirs}.{direction}.{their_name}", f"{ours}/{our_name}", index=(*index, side))
 
 
-def _attention(theirs: str, ours: str, index: tuple[int]) -> Iterator[Entry]:
-    fused = tuple(f"{ours}/{name}/kernel" for name in ("query", "key", "value"))
-    yield Entry(f"{theirs}.Wqkv.weight", fused, transposed, index)
-    yield Entry(f"{theirs}.out_proj.weight", f"{ours}/output/kernel", transposed, index)
-
-
 def _depthwise(kernel: np.ndarray) -> np.ndarray:
     """(taps, channels) as (channels, 1, taps)."""
     return kernel.T[:, None, :]
+
+
+CONVERSION = Conversion(
+    title="LDARNet",
+    model_type="ldarnet",
+    classes={
+        "AutoConfig": "LDARNetConfig",
+        "AutoModel": "LDARNetModel",
+        "AutoModelForMaskedLM": "LDARNetForMaskedLM",
+        "AutoModelForSequenceClassification": "LDARNetForSequenceClassification",
+    },
+    config_from_torch=config_from_torch,
+    config_to_torch=config_to_torch,
+    name_table=name_table,
+)

@@ -1,4 +1,4 @@
-"""Telling which kind of checkpoint a path holds."""
+"""Telling which kind of checkpoint a path or a hub id holds."""
 
 import os
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from pathlib import Path
 from jaxtyping import PyTree
 
 from jaxdna import presets
+from jaxdna.checkpoints import hub, importing
+from jaxdna.checkpoints.hugging_face import CONFIG
 from jaxdna.checkpoints.model_folder import MANIFEST, read_model
 from jaxdna.errors import UserError
 from jaxdna.models.base import ModelConfig
@@ -21,7 +23,7 @@ def load_model(
     path = Path(source).expanduser()
     if path.is_dir():
         return _read_folder(path, ignore_tensors)
-    if path.is_file() and path.name in (MANIFEST, "config.json"):
+    if path.is_file() and path.name in (MANIFEST, CONFIG):
         return _read_folder(path.parent, ignore_tensors)
     if path.is_file() and path.suffix == ".safetensors":
         raise UserError(f"{path} holds only weights; give the folder that holds it and its config")
@@ -32,18 +34,20 @@ def load_model(
             f"{path} is a preset, which has no weights; train it with `jaxdna pretrain {path} --out DIR` "
             "and give DIR, or call `jaxdna.create` for random weights"
         )
-    raise UserError(f"{path} does not exist; give the path of {_KINDS}")
+    if hub.is_hub_id(source):
+        return _read_folder(hub.fetch(str(source)), ignore_tensors)
+    raise UserError(f"{path} does not exist; give the path of {_KINDS}, or a hub id such as owner/name")
 
 
 def _read_folder(folder: Path, ignore_tensors: Sequence[str]) -> tuple[ModelConfig, PyTree]:
     for candidate in (folder, folder / "model"):
         if (candidate / MANIFEST).is_file():
             return read_model(candidate)
-    if (folder / "config.json").is_file() and any(folder.glob("*.safetensors*")):
-        from jaxdna.checkpoints import hybridmoe
-
-        return hybridmoe.read_checkpoint(folder, ignore_tensors)
     torch_files = sorted(folder.glob("*.pt"))
+    # Trainer keeps its optimiser in a .pt file, and the LDARNet authors' folder may hold a config.
+    has_own_weights = any(folder.glob("*.safetensors*")) or any(folder.glob("pytorch_model*.bin"))
+    if (folder / CONFIG).is_file() and (has_own_weights or not torch_files):
+        return importing.read_folder(folder, ignore_tensors)
     if len(torch_files) == 1:
         return _read_ldarnet(torch_files[0])
     if torch_files:

@@ -18,6 +18,7 @@ from jaxtyping import PyTree
 
 from jaxdna import presets
 from jaxdna.atomic import PARTIAL_SUFFIX, whole_file
+from jaxdna.checkpoints.hugging_face import write_tensors
 from jaxdna.checkpoints.variables import abstract_variables, check_shapes, flatten, unflatten
 from jaxdna.errors import UserError
 from jaxdna.models.base import ModelConfig
@@ -48,11 +49,7 @@ def save_model(folder: str | os.PathLike[str], config: ModelConfig, variables: P
     target = folder if folder.exists() else folder.with_name(f".{folder.name}{PARTIAL_SUFFIX}")
     target.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(target / _LOCK):
-        with whole_file(target / weights) as partial:
-            try:
-                safetensors.numpy.save_file(tensors, partial)
-            except safetensors.SafetensorError as error:
-                raise OSError(f"cannot write the weights to {folder}: {error}") from None
+        write_tensors(tensors, target / weights)
         with whole_file(target / MANIFEST) as partial:
             partial.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
         for file in list(target.iterdir()):
@@ -68,7 +65,8 @@ def read_model(folder: Path) -> tuple[ModelConfig, PyTree]:
     config = presets.model_config(manifest.get("config"), str(folder / MANIFEST))
     file = folder / Path(str(manifest.get("weights"))).name
     try:
-        tensors = safetensors.numpy.load_file(file)
+        # Mapping the file would hold the model in memory twice.
+        tensors = safetensors.numpy.load_file(file, backend="pread")
     except FileNotFoundError:
         # A live run may have saved a newer model since the manifest was read.
         if _read_manifest(folder) != manifest:

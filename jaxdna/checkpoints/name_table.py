@@ -5,7 +5,7 @@ and import writes to them.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -115,6 +115,17 @@ class NameTable:
                     raise TypeError(f"the entry for {first} copies {path} instead of viewing it")
                 view[...] = part
         return unflatten(leaves)
+
+
+def feed_forward(theirs: str, ours: str, index: tuple[int]) -> Iterator[Entry]:
+    for name in ("gate", "up", "down"):
+        yield Entry(f"{theirs}.{name}_proj.weight", f"{ours}/{name}/kernel", transposed, index)
+
+
+def self_attention(theirs: str, ours: str, index: tuple[int]) -> Iterator[Entry]:
+    fused = tuple(f"{ours}/{name}/kernel" for name in ("query", "key", "value"))
+    yield Entry(f"{theirs}.Wqkv.weight", fused, transposed, index)
+    yield Entry(f"{theirs}.out_proj.weight", f"{ours}/output/kernel", transposed, index)
 
 
 def _hollow(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

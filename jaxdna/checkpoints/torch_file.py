@@ -1,4 +1,4 @@
-"""Reading a file that `torch.save` wrote, without running any code from it."""
+"""The files of `torch.save`, which are read without running any code from them."""
 
 import argparse
 import re
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdna.atomic import whole_file
 from jaxdna.errors import UserError
 
 # Training scripts save their parsed arguments beside the weights.
@@ -18,13 +19,29 @@ _PLAIN_CLASSES: list[Any] = [argparse.Namespace, PosixPath]
 _WRAPPERS = ("module", "_orig_mod")
 
 
-def read_torch_file(file: Path) -> Any:
+def _import_torch(purpose: str) -> Any:
     try:
         import torch
     except ImportError:
         raise UserError(
-            f"reading {file} as a PyTorch checkpoint needs torch; install jaxdna's `torch` extra"
+            f"{purpose} as a PyTorch checkpoint needs torch; install jaxdna's `torch` extra"
         ) from None
+    return torch
+
+
+def write_torch_file(
+    file: Path, arrays: Mapping[str, np.ndarray], dtype: str, others: Mapping[str, Any]
+) -> None:
+    """The state dict goes under `model`. An array with several names is stored once."""
+    torch = _import_torch(f"writing {file}")
+    tensors = {id(array): torch.from_numpy(array).to(getattr(torch, dtype)) for array in arrays.values()}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(file) as partial, partial.open("wb") as stream:
+        torch.save({"model": {name: tensors[id(array)] for name, array in arrays.items()}, **others}, stream)
+
+
+def read_torch_file(file: Path) -> Any:
+    torch = _import_torch(f"reading {file}")
     try:
         with torch.serialization.safe_globals(_PLAIN_CLASSES), warnings.catch_warnings(action="ignore"):
             # Mapping the file leaves the optimiser's state, two thirds of it, unread.

@@ -65,11 +65,11 @@ def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], where: s
             if name in found and tuple(found[name].shape) != tuple(tensor.shape)
         ],
     }
-    listed = [f"{kind}: {_first_few(names)}" for kind, names in problems.items() if names]
+    listed = [f"{kind}: {first_few(names)}" for kind, names in problems.items() if names]
     if listed:
         raise UserError(f"{where}: the tensors do not fit the model's config; {'; '.join(listed)}")
 
 
-def _first_few(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
     rest = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

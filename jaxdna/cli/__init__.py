@@ -9,11 +9,18 @@ from typing import Annotated
 import typer
 
 import jaxdna
-from jaxdna.cli import doctor, embed, evaluate, output, prepare, pretrain
+from jaxdna.cli import convert, doctor, embed, evaluate, output, prepare, pretrain
 from jaxdna.cli.compilation_cache import use_compilation_cache
 from jaxdna.errors import UserError
 
-COMMANDS = (pretrain.pretrain, prepare.prepare, evaluate.evaluate, embed.embed, doctor.doctor)
+COMMANDS = (
+    pretrain.pretrain,
+    prepare.prepare,
+    evaluate.evaluate,
+    embed.embed,
+    convert.convert,
+    doctor.doctor,
+)
 
 app = typer.Typer(
     add_completion=False,

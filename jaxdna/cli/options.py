@@ -7,7 +7,8 @@ import typer
 ModelArgument = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="A run's folder, a model folder, a Hugging Face folder or an LDARNet .pt file."
+        metavar="MODEL",
+        help="A run's folder, a model folder, a Hugging Face folder or hub id, or an LDARNet .pt file.",
     ),
 ]
 InputsArgument = Annotated[
