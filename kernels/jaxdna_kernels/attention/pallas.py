@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdna_kernels.attention import pallas_ampere, pallas_hopper
-from jaxdna_kernels.attention.pallas_plan import LENGTH_MULTIPLE, TILINGS, Sight, Tiling
+from jaxdna_kernels.attention.pallas_plan import LENGTH_MULTIPLE, TILINGS, Pass, Sight, Tiling
 from jaxdna_kernels.attention.pallas_support import AMPERE, HEAD_SIZES, HOPPER, operand_obstacle
 from jaxdna_kernels.backends import BackendError, gpu
 
@@ -51,19 +51,17 @@ def _run_forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) 
     return _KERNELS[setting.chip].forward(q, k, v, sight, setting.scale, setting.tiling.forward)
 
 
-def _forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> tuple[Array, tuple]:
+def _forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> tuple[Array, Pass]:
     out, log_total = _run_forward(setting, q, k, v, sight)
-    return out, (q, k, v, sight, out, log_total)
+    return out, Pass(q, k, v, sight, out, log_total)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _backward(setting: _Setting, saved: tuple, d_out: Array) -> tuple[Array, Array, Array, None]:
-    q, k, v, sight, out, log_total = saved
-    kernels, tiling = _KERNELS[setting.chip], setting.tiling
-    offset = -(out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1).transpose(0, 2, 1)
-    operands = q, k, v, d_out, log_total, offset, sight, setting.scale
-    dk, dv = kernels.key_gradients(*operands, tiling.keys)
-    return kernels.query_gradient(*operands, tiling.queries), dk, dv, None
+def _backward(setting: _Setting, done: Pass, d_out: Array) -> tuple[Array, Array, Array, None]:
+    kernels = _KERNELS[setting.chip]
+    dq, offset = kernels.query_gradient(done, d_out, setting.scale, setting.tiling.queries)
+    dk, dv = kernels.key_gradients(done, d_out, offset, setting.scale, setting.tiling.keys)
+    return dq, dk, dv, None
 
 
 _attend.defvjp(_forward, _backward)

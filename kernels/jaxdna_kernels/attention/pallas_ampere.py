@@ -3,6 +3,9 @@
 The functions mirror those of `pallas_hopper`.
 """
 
+# Types are also checked against jax 0.10.2, whose Pallas lacks some of what is used here.
+# mypy: disable-error-code="attr-defined, call-arg"
+
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,18 +17,17 @@ from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
-from jaxdna_kernels.attention.pallas_hopper import _like as like
-from jaxdna_kernels.attention.pallas_pipeline import matrix_buffer
-from jaxdna_kernels.attention.pallas_plan import ROWS, Sight, Task, Tiles
-from jaxdna_kernels.attention.pallas_softmax import (
+from jaxdna_kernels.attention.pallas_blocks import (
     Mask,
     Softmax,
     filled,
+    kernel_call,
+    load_per_column,
     load_row_vector,
-    per_column,
+    matrix_buffer,
     per_row,
-    probabilities,
 )
+from jaxdna_kernels.attention.pallas_plan import ROWS, Pass, Sight, Task, Tiles, like, row_vector_like
 
 # Both 16-bit types are laid out alike.
 LAYOUT = plgpu.Layout.MMA_ACC(jnp.bfloat16)
@@ -66,6 +68,13 @@ class _Tile(NamedTuple):
     def own(self, ref: Any) -> Any:
         return self.task.part(ref, self.task.row, ROWS)
 
+    def store(self, value: Array, ref: Any) -> None:
+        # Since jax 0.12, a plain assignment refuses writes of less than a cache line.
+        if hasattr(plgpu, "store"):
+            plgpu.store(self.own(ref), value.astype(ref.dtype), optimized=False)
+        else:
+            self.own(ref).set(value.astype(ref.dtype))
+
 
 def _launch(
     work: Callable[..., None],
@@ -78,7 +87,6 @@ def _launch(
     outputs: Sequence[jax.ShapeDtypeStruct],
 ) -> Sequence[Array]:
     """Calls `work(tile, *inputs, *outputs)` for each task."""
-    tasks = sight.tasks(tiles)
 
     def kernel(operands: Any, *refs: Any) -> None:
         sight_refs, row_refs, column_refs, input_refs = operands
@@ -112,52 +120,33 @@ def _launch(
 
     # cp.async cannot index an axis between the two that it copies, so heads and channels are joined.
     joined = jax.tree.map(lambda x: lax.collapse(x, 2), (rows, columns))
-    return plgpu.kernel(
-        kernel,
-        out_type=tuple(outputs),
-        scratch_types=(
-            [matrix_buffer((ROWS, x.shape[-1]), x.dtype) for x in rows],
-            [matrix_buffer((2, tiles.columns, x.shape[-1]), x.dtype) for x in columns],
-        ),
-        grid=(tasks,),
-        grid_names=("program",),
-        kernel_name=f"attention_{work.__name__}",
-        compiler_params=plgpu.CompilerParams(
-            approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane, reduction_scratch_bytes=0
-        ),
-    )((sight, *joined, inputs))
+    buffers = (
+        [matrix_buffer((ROWS, x.shape[-1]), x.dtype) for x in rows],
+        [matrix_buffer((2, tiles.columns, x.shape[-1]), x.dtype) for x in columns],
+    )
+    return kernel_call(kernel, work.__name__, sight.tasks(tiles), outputs, buffers)((sight, *joined, inputs))
 
 
 def forward(q: Array, k: Array, v: Array, sight: Sight, scale: float, tiles: Tiles) -> tuple[Array, Array]:
-    batch, length, heads, width = v.shape
-
     def forward(tile: _Tile, out_ref: Any, log_total_ref: Any) -> None:
         def block(carry: Any, step: Array, key: Any, value: Any) -> Any:
             softmax, out = carry
-            scores = _dots(tile.rows[0], key)
-            softmax, weights, shrink = tile.mask.apply(lambda x: softmax.update(x, scale), scores, step)
+            softmax, weights, shrink = tile.mask.update(softmax, _dots(tile.rows[0], key), step, scale)
             return softmax, _add_weighted(out * per_row(shrink, out.shape), weights, value)
 
-        softmax, out = tile.scan(block, (Softmax.empty(LAYOUT), _zeros(width)))
-        out, tile.own(log_total_ref)[...] = softmax.finish(out)
-        tile.own(out_ref)[...] = out.astype(v.dtype)
+        softmax, out = tile.scan(block, (Softmax.empty(LAYOUT), _zeros(v.shape[-1])))
+        out, log_total = softmax.finish(out)
+        tile.store(out, out_ref)
+        tile.own(log_total_ref).set(log_total)
 
-    outputs = [like(v), jax.ShapeDtypeStruct((batch, heads, length), jnp.float32)]
+    outputs = like(v), row_vector_like(v)
     out, log_total = _launch(forward, tiles, sight, rows=[q], columns=[k, v], outputs=outputs)
     return out, log_total
 
 
-def query_gradient(
-    q: Array,
-    k: Array,
-    v: Array,
-    d_out: Array,
-    log_total: Array,
-    offset: Array,
-    sight: Sight,
-    scale: float,
-    tiles: Tiles,
-) -> Array:
+def query_gradient(done: Pass, d_out: Array, scale: float, tiles: Tiles) -> tuple[Array, Array]:
+    q, offset = done.q, done.offset(d_out)
+
     def query_gradient(tile: _Tile, log_total_ref: Any, offset_ref: Any, dq_ref: Any) -> None:
         log_total, offset = (
             per_row(load_row_vector(tile.own(ref), LAYOUT), (ROWS, tiles.columns))
@@ -165,62 +154,51 @@ def query_gradient(
         )
 
         def block(dq: Array, step: Array, key: Any, value: Any) -> Array:
-            scores = _dots(tile.rows[0], key)
-            weights = tile.mask.apply(lambda x: probabilities(x, log_total, scale), scores, step)
+            weights = tile.mask.weights(_dots(tile.rows[0], key), step, log_total, scale)
             return _add_weighted(dq, weights * (_dots(tile.rows[1], value) + offset), key)
 
-        tile.own(dq_ref)[...] = (tile.scan(block, _zeros(q.shape[-1])) * scale).astype(q.dtype)
+        tile.store(tile.scan(block, _zeros(q.shape[-1])) * scale, dq_ref)
 
     (dq,) = _launch(
         query_gradient,
         tiles,
-        sight,
+        done.sight,
         rows=[q, d_out],
-        columns=[k, v],
-        inputs=[log_total, offset],
+        columns=[done.k, done.v],
+        inputs=[done.log_total, offset],
         outputs=[like(q)],
     )
-    return dq
+    return dq, offset
 
 
-def key_gradients(
-    q: Array,
-    k: Array,
-    v: Array,
-    d_out: Array,
-    log_total: Array,
-    offset: Array,
-    sight: Sight,
-    scale: float,
-    tiles: Tiles,
-) -> tuple[Array, Array]:
+def key_gradients(done: Pass, d_out: Array, offset: Array, scale: float, tiles: Tiles) -> tuple[Array, Array]:
+    k = done.k
+
     def gradients(names: str) -> Sequence[Array]:
         def key_gradients(tile: _Tile, log_total_ref: Any, offset_ref: Any, *result_refs: Any) -> None:
-            def column_vector(ref: Any, step: Array) -> Array:
-                source = tile.task.part(ref, (tile.task.first + step) * tiles.columns, tiles.columns)
-                vector = plgpu.load(source, layout=LAYOUT.reduce(0), optimized=False)
-                return per_column(vector, (ROWS, tiles.columns))
+            def per_query(ref: Any, step: Array) -> Array:
+                start = (tile.task.first + step) * tiles.columns
+                return load_per_column(tile.task.part(ref, start, tiles.columns), LAYOUT)
 
             def block(totals: dict[str, Array], step: Array, query: Any, d_out: Any) -> dict[str, Array]:
-                log_total, scores = column_vector(log_total_ref, step), _dots(tile.rows[0], query)
-                weights = tile.mask.apply(lambda x: probabilities(x, log_total, scale), scores, step)
+                log_total = per_query(log_total_ref, step)
+                weights = tile.mask.weights(_dots(tile.rows[0], query), step, log_total, scale)
                 terms = {"v": (weights, d_out)}
                 if "k" in names:
-                    d_weights = _dots(tile.rows[1], d_out) + column_vector(offset_ref, step)
-                    terms["k"] = weights * d_weights, query
+                    terms["k"] = weights * (_dots(tile.rows[1], d_out) + per_query(offset_ref, step)), query
                 return {name: _add_weighted(totals[name], *terms[name]) for name in names}
 
             totals = tile.scan(block, {name: _zeros(k.shape[-1]) for name in names})
             for name, ref in zip(names, result_refs, strict=True):
-                tile.own(ref)[...] = (totals[name] * (scale if name == "k" else 1)).astype(k.dtype)
+                tile.store(totals[name] * (scale if name == "k" else 1), ref)
 
         return _launch(
             key_gradients,
             tiles,
-            sight,
-            rows=[k, v] if "k" in names else [k],
-            columns=[q, d_out],
-            inputs=[log_total, offset],
+            done.sight,
+            rows=[k, done.v] if "k" in names else [k],
+            columns=[done.q, d_out],
+            inputs=[done.log_total, offset],
             outputs=[like(k)] * len(names),
         )
 

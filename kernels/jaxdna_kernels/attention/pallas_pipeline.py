@@ -11,23 +11,17 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
+from jaxdna_kernels.attention.pallas_blocks import Mask, kernel_call, matrix_buffer
 from jaxdna_kernels.attention.pallas_plan import ROWS, Sight, Task, Tiles
-from jaxdna_kernels.attention.pallas_softmax import Mask
-from jaxdna_kernels.attention.pallas_support import interpreting
 
 LAYOUT = plgpu.Layout.WGMMA
-MULTIPROCESSORS = 132
 
 # Registers a thread for (multiplying, copying) warpgroups, by the number of the former. Together
 # they must not exceed what the block starts with, or the request for more never returns.
 REGISTERS = {2: (232, 40), 3: (160, 32), 4: (112, 32)}
 
-
-def matrix_buffer(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Shared memory in the arrangement that the tensor cores read."""
-    width = min(shape[-1], 64)
-    transforms = (plgpu.TilingTransform((8, width)), plgpu.SwizzleTransform(2 * width))
-    return plgpu.SMEM(shape, dtype, transforms=transforms)
+# Programs take several tasks only while this many remain, which is four waves on an H100.
+FEWEST_PROGRAMS = 512
 
 
 class Ring(NamedTuple):
@@ -46,14 +40,19 @@ class Ring(NamedTuple):
             plgpu.Barrier(num_arrivals=readers, num_barriers=stages),
         )
 
+    def halves(self, middle: int, held_longest: int) -> list["Ring"]:
+        """Two views of this ring, which between them wait once and release once for each filling."""
+        return [
+            Ring(buffers, self.full if half == 0 else None, self.free if half == held_longest else None)
+            for half, buffers in enumerate((self.buffers[:middle], self.buffers[middle:]))
+        ]
+
     @property
     def stages(self) -> int:
         return self.buffers[0].shape[0]
 
     def slot(self, count: Array) -> Array:
-        if self.stages & (self.stages - 1) == 0:
-            return count & (self.stages - 1)
-        return lax.rem(count, jnp.int32(self.stages))
+        return lax.rem(count.astype(jnp.uint32), jnp.uint32(self.stages)).astype(jnp.int32)
 
     def wait(self, count: Array) -> list[Any]:
         slot = self.slot(count)
@@ -73,15 +72,12 @@ class Worker:
     task: Task
     warpgroup: Array
     group: Any
-    row: Array
-    in_bounds: Array
     mask: Mask
+    in_bounds: Array
     row_buffers: Sequence[Any]
     rings: Sequence[Ring]
     count: Array
     """How many blocks of columns went through the rings in earlier tasks."""
-    wait_turn: Callable[[], None]
-    pass_turn: Callable[[], None]
 
     def rows(self, step: Any = 0) -> list[Any]:
         """This warpgroup's rows in shared memory.
@@ -91,9 +87,26 @@ class Worker:
         """
         return [buffer.at[self.group + (step >> 30)] for buffer in self.row_buffers]
 
-    def vector(self, ref: Any) -> Any:
-        """This warpgroup's part of a (batch, heads, length) array."""
-        return ref.at[self.task.batch, self.task.head, pl.ds(self.row, ROWS)]
+    def own(self, ref: Any) -> Any:
+        return self.task.part(ref, self.mask.row, ROWS)
+
+    def scan(self, body: Callable[[Array, Any], Any], carry: Any = None) -> Any:
+        """Folds `body(step, carry)` over the blocks that this warpgroup sees, and lets the others pass."""
+
+        def let_pass(step: Array) -> None:
+            for ring in self.rings:
+                ring.wait(self.count + step)
+            for ring in self.rings:
+                ring.release(self.count + step)
+
+        first, stop = self.mask.steps(self.rings[0].buffers[0].shape[1])
+        pl.loop(jnp.int32(0), first)(let_pass)
+        carry = lax.fori_loop(first, stop, body, carry)
+        pl.loop(stop, self.task.blocks)(let_pass)
+        return carry
+
+    def store_vector(self, value: Array, ref: Any) -> None:
+        pl.when(self.in_bounds)(lambda: self.own(ref).set(value))
 
     def store(self, *results: tuple[Array, Any, Any]) -> None:
         """Writes each (value, shared buffer to pass through, array in global memory)."""
@@ -103,7 +116,7 @@ class Worker:
             for value, buffer, ref in results:
                 buffer[...] = value.astype(buffer.dtype)
                 plgpu.commit_smem()
-                plgpu.copy_smem_to_gmem(buffer, self.task.part(ref, self.row, ROWS))
+                plgpu.copy_smem_to_gmem(buffer, self.own(ref))
             plgpu.wait_smem_to_gmem(0, wait_read_only=True)
 
 
@@ -113,48 +126,38 @@ def launch(
     sight: Sight,
     *,
     rows: Sequence[Array],
-    columns: Sequence[Sequence[Array]],
+    columns: tuple[list[Array], list[Array]],
+    held_longest: int = 0,
     inputs: Sequence[Array] = (),
     outputs: Sequence[jax.ShapeDtypeStruct],
     scratch: Sequence[Any] = (),
 ) -> Sequence[Array]:
     """Calls `work(worker, *inputs, *outputs, *scratch)` in each multiplying warpgroup, for each task.
 
-    `rows` arrive once a task. Each list in `columns` goes through a ring of its own, and `work` must
-    wait for and release every block of it.
+    `rows` arrive once a task. Each list in `columns` goes through a ring, and `work` must wait for and
+    release every block of both. It waits for the first list first, and releases `held_longest` last.
     """
-    tasks = sight.tasks(tiles)
+    tasks, length = sight.tasks(tiles), rows[0].shape[1]
+    share = max(1, min(tiles.tasks, tasks // FEWEST_PROGRAMS))
     workers = 2 if tiles.split else tiles.groups
-    programs = min(tasks, MULTIPROCESSORS) if tiles.persistent else tasks
-    # Tiles near a sequence's ends are cheap. Stepping by the golden ratio shares them out evenly.
-    turn = (round(0.618 * sight.tiles_in_a_row(tiles)) - programs) % sight.tiles_in_a_row(tiles)
-    length = rows[0].shape[1]
-    registers = (240, 24) if tiles.registers else REGISTERS[workers]
-
-    half = len(columns[0])
-    if len(tiles.stages) == 1:
-        columns = [[*columns[0], *columns[1]]]
+    streams = columns if len(tiles.stages) == 2 else [columns[0] + columns[1]]
 
     def kernel(operands: Any, *refs: Any) -> None:
         sight_refs, row_refs, column_refs, input_refs = operands
-        *output_refs, row_ring, rings, turns, scratch_refs = refs
-        warpgroup, program = lax.axis_index("warpgroup"), lax.axis_index("program")
+        *output_refs, row_ring, rings, scratch_refs = refs
+        warpgroup, first_task = lax.axis_index("warpgroup"), lax.axis_index("program") * share
 
         def for_each_task(body: Callable[[Task, Array, Array], None]) -> None:
             def step(number: Array, count: Array) -> Array:
-                place = program
-                if tiles.persistent:
-                    turned = lax.rem(program + number * turn, jnp.int32(programs))
-                    place = jnp.where(number < tasks // programs, turned, program)
-                task = sight_refs.task(tiles, number * programs + place)
+                task = sight_refs.task(tiles, first_task + number)
                 body(task, number, count)
                 return count + task.blocks
 
-            if tiles.persistent:
-                mine = lax.div(tasks - program + programs - 1, jnp.int32(programs))
-                lax.fori_loop(jnp.int32(0), mine, step, jnp.int32(0))
+            zero = jnp.int32(0)
+            if share == 1:
+                step(zero, zero)
             else:
-                step(jnp.int32(0), jnp.int32(0))
+                lax.fori_loop(zero, jnp.minimum(share, tasks - first_task), step, zero)
 
         def first_row(task: Task, group: Any) -> tuple[Array, Array]:
             # A group past the end repeats the last one, and stores nothing.
@@ -180,29 +183,12 @@ def launch(
                         source = task.part(ref, (task.first + step) * tiles.columns, tiles.columns)
                         plgpu.copy_gmem_to_smem(source, buffer.at[slot], ring.full.at[slot])
 
-        def wait_turn() -> None:
-            if tiles.turns:
-                plgpu.barrier_wait(turns.at[warpgroup])
-
-        def pass_turn() -> None:
-            if tiles.turns:
-                plgpu.barrier_arrive(turns.at[jnp.where(warpgroup == workers - 1, 0, warpgroup + 1)])
-
         def multiply(task: Task, number: Array, count: Array) -> None:
             group = 0 if tiles.split else warpgroup
             row, in_bounds = first_row(task, group)
             mask = Mask(sight_refs, task, row, LAYOUT)
-            mine = row_ring.wait(number)
-            views = rings
-            if len(rings) == 1:
-                (b, full, free), late = rings[0], work.__name__ == "forward"
-                views = [
-                    Ring(b[:half], full, None if late else free),
-                    Ring(b[half:], None, free if late else None),
-                ]
-            worker = Worker(
-                task, warpgroup, group, row, in_bounds, mask, mine, views, count, wait_turn, pass_turn
-            )
+            pair = rings if len(rings) == 2 else rings[0].halves(len(columns[0]), held_longest)
+            worker = Worker(task, warpgroup, group, mask, in_bounds, row_ring.wait(number), pair, count)
             work(worker, *input_refs, *output_refs, *scratch_refs)
             row_ring.release(number)
 
@@ -211,7 +197,7 @@ def launch(
 
         @pl.when(warpgroup == workers)
         def _() -> None:
-            plgpu.set_max_registers(registers[1], action="decrease")
+            plgpu.set_max_registers(REGISTERS[workers][1], action="decrease")
             for_each_task(copy)
             for barrier in releases:
                 plgpu.barrier_wait(barrier)
@@ -220,10 +206,8 @@ def launch(
         def _() -> None:
             for barrier in releases:
                 plgpu.barrier_arrive(barrier)
-            plgpu.set_max_registers(registers[0], action="increase")
-            pl.when(warpgroup == workers - 1)(pass_turn)
+            plgpu.set_max_registers(REGISTERS[workers][0], action="increase")
             for_each_task(multiply)
-            pl.when(warpgroup == 0)(wait_turn)
             plgpu.wait_smem_to_gmem(0)
 
     def column_buffer(x: Array, stages: int) -> Any:
@@ -232,30 +216,16 @@ def launch(
         return matrix_buffer((stages, tiles.columns, x.shape[-1]), x.dtype)
 
     row_buffers = [matrix_buffer((tiles.row_stages, tiles.groups, ROWS, x.shape[-1]), x.dtype) for x in rows]
-    return plgpu.kernel(
+    rings = [
+        Ring.of([column_buffer(x, stages) for x in arrays], len(arrays), workers)
+        for arrays, stages in zip(streams, tiles.stages, strict=True)
+    ]
+    return kernel_call(
         kernel,
-        out_type=tuple(outputs),
-        scratch_types=(
-            Ring.of(row_buffers, len(rows) * tiles.groups, workers),
-            [
-                Ring.of([column_buffer(x, stages) for x in arrays], len(arrays), workers)
-                for arrays, stages in zip(columns, tiles.stages, strict=True)
-            ],
-            plgpu.Barrier(num_barriers=workers) if tiles.turns else None,
-            scratch,
-        ),
-        grid=(programs,),
-        grid_names=("program",),
+        work.__name__,
+        pl.cdiv(tasks, share),
+        outputs,
+        (Ring.of(row_buffers, len(rows) * tiles.groups, workers), rings, scratch),
         num_threads=workers + 1,
         thread_name="warpgroup",
-        interpret=plgpu.InterpretGPUParams() if interpreting() else None,
-        kernel_name=f"attention_{work.__name__}",
-        compiler_params=plgpu.CompilerParams(
-            approx_math=True,
-            lowering_semantics=plgpu.LoweringSemantics.Lane
-            if tiles.lane
-            else plgpu.LoweringSemantics.Warpgroup,
-            reduction_scratch_bytes=0,
-            unsafe_no_auto_barriers=not tiles.auto,
-        ),
-    )((sight, rows, columns, inputs))
+    )((sight, rows, streams, inputs))

@@ -6,6 +6,7 @@ one plan serves both.
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental import pallas as pl
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from jaxdna_kernels.attention.pallas_support import AMPERE, HOPPER
 
@@ -28,16 +29,16 @@ class Tiles:
     """A tile has this many groups of `ROWS` rows."""
     columns: int
     stages: tuple[int, ...] = (2, 2)
-    """Buffers for the columns of the scores' product, and for those of the other one."""
+    """Blocks in flight of the two streamed arrays. With one number, they share their barriers."""
     row_stages: int = 1
-    persistent: bool = False
-    turns: bool = False
+    tasks: int = 1
+    """Tasks for one program. With two `row_stages`, it fetches the next while it finishes the last."""
+    overlap: bool = False
+    """Forward: a warpgroup takes one block's softmax while it adds the last block's values."""
+    offsets: bool = False
+    """Queries: the kernel computes `Pass.offset` itself, for which the output needs shared memory."""
     split: bool = False
-    overlap: bool = True
-    registers: int = 0
-    fold: bool = True
-    auto: bool = True
-    lane: bool = True
+    """Keys: the two gradients accumulate apart, as a warpgroup's registers cannot hold both."""
 
 
 class Tiling(NamedTuple):
@@ -46,14 +47,18 @@ class Tiling(NamedTuple):
     keys: Tiles
 
 
-_NARROW = Tiles(2, 128, (4,), row_stages=2, persistent=True)
+_short_tasks = functools.partial(Tiles, stages=(4,), row_stages=2, tasks=4)
+
+# By chip and head size. Hopper's come from timings on an H100; Ampere's are only chosen to fit.
 TILINGS = {
     HOPPER: {
-        32: Tiling(dataclasses.replace(_NARROW, groups=3), _NARROW, _NARROW),
-        64: Tiling(dataclasses.replace(_NARROW, groups=3), _NARROW, dataclasses.replace(_NARROW, columns=64)),
-        128: Tiling(Tiles(2, 128, turns=True), Tiles(2, 128), Tiles(2, 64, (4,))),
-        192: Tiling(Tiles(2, 64), Tiles(2, 64), Tiles(1, 64, split=True)),
-        256: Tiling(Tiles(2, 64), Tiles(2, 64, (2, 1)), Tiles(1, 64, split=True)),
+        32: Tiling(_short_tasks(4, 128, tasks=8), _short_tasks(3, 64, offsets=True), _short_tasks(3, 64)),
+        64: Tiling(_short_tasks(3, 128), _short_tasks(3, 64, offsets=True), _short_tasks(3, 64)),
+        128: Tiling(
+            Tiles(3, 128, (2,)), Tiles(3, 64, (2,), offsets=True), Tiles(2, 64, (3,), row_stages=2, tasks=2)
+        ),
+        192: Tiling(Tiles(2, 64, overlap=True), Tiles(2, 64), Tiles(1, 64, split=True)),
+        256: Tiling(Tiles(2, 64, overlap=True), Tiles(2, 64, (2, 1)), Tiles(1, 64, split=True)),
     },
     AMPERE: {
         32: Tiling(Tiles(1, 64), Tiles(1, 64), Tiles(1, 64)),
@@ -94,8 +99,7 @@ class Sight:
         row, radius = tile * (tiles.groups * ROWS), self.heads[1, rank]
         low, _ = self.bounds(batch, row, radius)
         _, high = self.bounds(batch, jnp.minimum(row + tiles.groups * ROWS, length) - 1, radius)
-        first, _ = _divide(low, tiles.columns)
-        stop, _ = _divide(high + tiles.columns - 1, tiles.columns)
+        first, stop = blocks_between(low, high, tiles.columns)
         return Task(batch, self.heads[0, rank], radius, row, first, jnp.maximum(stop - first, 1))
 
     def bounds(self, batch: Array, row: Array, radius: Array) -> tuple[Array, Array]:
@@ -121,6 +125,35 @@ class Task(NamedTuple):
         if len(ref.shape) == 3:
             return ref.at[self.batch, self.head, pl.ds(start, size)]
         return ref.at[self.batch, pl.ds(start, size), self.head]
+
+
+class Pass(NamedTuple):
+    """What a forward pass leaves for the gradients."""
+
+    q: Array
+    k: Array
+    v: Array
+    sight: Sight
+    out: Array
+    log_total: Float[Array, "batch heads length"]
+
+    def offset(self, d_out: Array) -> Float[Array, "batch heads length"]:
+        """What the softmax adds to the gradient of each of a query's weights."""
+        return -(self.out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1).transpose(0, 2, 1)
+
+
+def like(x: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype)
+
+
+def row_vector_like(x: Array) -> jax.ShapeDtypeStruct:
+    batch, length, heads, _ = x.shape
+    return jax.ShapeDtypeStruct((batch, heads, length), jnp.float32)
+
+
+def blocks_between(low: Array, high: Array, columns: int) -> tuple[Array, Array]:
+    """The half-open range of blocks that covers the columns low <= j < high."""
+    return _divide(low, columns)[0], _divide(high + columns - 1, columns)[0]
 
 
 def _divide(natural: Array, divisor: int) -> tuple[Array, Array]:
