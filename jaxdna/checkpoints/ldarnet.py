@@ -31,6 +31,7 @@ _OUR_SETTINGS = {
     "max_position_embeddings": "context",
     "compression": "compression",
     "boundaries": "boundaries",
+    "initializer_range": "initial_std",
 }
 _CONTEXT = 4096
 _CHUNK_SIZE = 256

@@ -92,11 +92,11 @@ def _equally_wide(*tensors: Tensor) -> list[Tensor]:
 class SelfAttention(nn.Module):
     """`radii` has an entry for each head, where None is no window."""
 
-    def __init__(self, width: int, radii: Sequence[int | None], output_std: float) -> None:
+    def __init__(self, width: int, radii: Sequence[int | None], std: float, output_std: float) -> None:
         super().__init__()
         groups = [(radius, len(list(heads))) for radius, heads in itertools.groupby(radii)]
         self.radii, self.group_sizes = zip(*groups, strict=True)
-        self.Wqkv = Linear(width, 3 * width)
+        self.Wqkv = Linear(width, 3 * width, std)
         self.out_proj = Linear(width, width, output_std)
 
     def forward(self, x: Tensor, valid: Tensor | None, rotary: Rotary) -> Tensor:

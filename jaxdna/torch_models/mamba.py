@@ -42,13 +42,20 @@ class BiMamba(nn.Module):
     """Unlike in the authors' code, padding does not reach the reverse direction."""
 
     def __init__(
-        self, width: int, state_size: int, taps: int, expand: int, head_width: int, output_std: float
+        self,
+        width: int,
+        state_size: int,
+        taps: int,
+        expand: int,
+        head_width: int,
+        std: float,
+        output_std: float,
     ) -> None:
         super().__init__()
         inner = expand * width
         heads = inner // head_width
         self.sizes = [inner, inner + 2 * state_size, heads]
-        shared = Linear(width, sum(self.sizes)), Linear(inner, width, output_std)
+        shared = Linear(width, sum(self.sizes), std), Linear(inner, width, output_std)
         self.fwd, self.bwd = (Direction(*shared, heads, state_size, taps) for _ in range(2))
         self.register_state_dict_post_hook(_copy_shared_weights)
 

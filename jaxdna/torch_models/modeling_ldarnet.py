@@ -28,10 +28,10 @@ class LDARNetConfig(PretrainedConfig):
 
 
 class FusedSwiGLU(nn.Module):
-    def __init__(self, width: int, hidden_width: int, output_std: float) -> None:
+    def __init__(self, width: int, hidden_width: int, std: float, output_std: float) -> None:
         super().__init__()
         hidden_width += -hidden_width % 128
-        self.fc1 = Linear(width, 2 * hidden_width)
+        self.fc1 = Linear(width, 2 * hidden_width, std)
         self.fc2 = Linear(hidden_width, width, output_std)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,18 +45,18 @@ class LDARNetLayer(GradientCheckpointingLayer):
     def __init__(self, config: LDARNetConfig, depth: int, letter: str, output_std: float) -> None:
         super().__init__()
         width, mamba = config.d_model[depth], config.ssm_cfg
-        self.letter = letter
+        self.letter, stds = letter, (config.initializer_range, output_std)
         self.norm1 = RMSNorm(width, EPSILON)
         self.mixer: nn.Module
         if letter in "mM":
             sizes = mamba["d_state"], mamba["d_conv"], mamba["expand"], mamba.get("headdim", 64)
-            self.mixer = BiMamba(width, *sizes, output_std)
+            self.mixer = BiMamba(width, *sizes, *stds)
         else:
             heads, radius = (config.attn_cfg[key][depth] for key in ("num_heads", "window_size"))
-            self.mixer = SelfAttention(width, [None if radius == -1 else radius] * heads, output_std)
+            self.mixer = SelfAttention(width, [None if radius == -1 else radius] * heads, *stds)
         if letter.isupper():
             self.norm2 = RMSNorm(width, EPSILON)
-            self.mlp = FusedSwiGLU(width, config.d_intermediate[depth], output_std)
+            self.mlp = FusedSwiGLU(width, config.d_intermediate[depth], *stds)
 
     def forward(self, x: Tensor, valid: Tensor | None, rotary: Rotary) -> Tensor:
         context = (valid,) if self.letter in "mM" else (valid, rotary)
@@ -113,7 +113,7 @@ class Stage(nn.Module):
         self.pad_dimension = nn.Parameter(torch.empty(extra)) if extra else None
         stacks = [re.sub(r"(\D)(\d+)", lambda run: run[1] * int(run[2]), stack) for stack in layout[::2]]
         letters = outside + "".join(stacks)
-        output_std = 0.02 / sum(1 + letter.isupper() for letter in letters) ** 0.5
+        output_std = config.initializer_range / sum(1 + letter.isupper() for letter in letters) ** 0.5
         self.main_network: nn.Module
         if self.innermost:
             self.main_network = Stack(config, depth, stacks[0], output_std)
@@ -182,7 +182,7 @@ class LDARNet(DnaModel):
 
     def __init__(self, config: LDARNetConfig) -> None:
         super().__init__(config)
-        self.embeddings = Embedding(config.vocab_size, config.d_model[0])
+        self.embeddings = Embedding(config.vocab_size, config.d_model[0], config.initializer_range)
         self.backbone = Stage(config, config.arch_layout)
 
     def encode(self, ids: Tensor, valid: Tensor | None, keep_states: bool) -> Encoding:

@@ -52,7 +52,7 @@ class TrinityLayer(GradientCheckpointingLayer):
         windows = config.attention_radii if config.multi_window else [None]
         radii = [radius for radius in windows for _ in range(config.num_attention_heads // len(windows))]
         self.input_layernorm = nn.LayerNorm(width)
-        self.self_attn = SelfAttention(width, radii, std)
+        self.self_attn = SelfAttention(width, radii, 0.02, std)
         self.post_attention_layernorm = nn.LayerNorm(width)
         self.mlp = GatedFeedForward(width, config.intermediate_size, output_std=std, gelu=True)
 

@@ -45,11 +45,11 @@ def train(model, rows, collator, folder):
         learning_rate=3e-3,
         per_device_train_batch_size=2,
         gradient_accumulation_steps=2,
-        gradient_checkpointing=True,
         use_cpu=True,
         report_to=[],
         disable_tqdm=True,
     )
+    model.gradient_checkpointing_enable()
     trainer = transformers.Trainer(model, arguments, collator, rows, rows)
     before = trainer.evaluate()["eval_loss"]
     trainer.train()

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 from transformers.dynamic_module_utils import get_imports, get_relative_import_files
 
 from jaxdna.checkpoints import exporting, load_model
+from jaxdna.checkpoints.conversion import conversion
 from jaxdna.checkpoints.exporting import ExportOptions, export_model
 from jaxdna.checkpoints.tokenizer_files import tokenizer_files
 from jaxdna.data.tokenizer import BASE_TOKENIZER, HYBRIDMOE_TOKENIZER
@@ -42,6 +43,13 @@ def test_jax_to_torch_to_jax_is_bit_exact(tmp_path, architecture, changes, targe
     assert target == "model.pt" or len(list(written.glob("model-*-of-*.safetensors"))) > 2
     assert load_model(written)[0] == config
     chex.assert_trees_all_equal(load_model(written)[1], variables, strict=True)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_no_setting_is_left_to_its_default(sample, architecture):
+    settings = exporting.torch_settings(sample(architecture)[0])
+    config = conversion(architecture).config_from_torch(settings, "here")
+    assert config.model_dump(exclude_unset=True) | {"architecture": architecture} == config.model_dump()
 
 
 def test_the_golden_ldarnet_comes_back_exactly(sample, tmp_path):
