@@ -34,9 +34,10 @@ def convert(source: Path, target: Path, to: str, weight_bytes: int) -> None:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
+    cpu = usage.ru_utime + usage.ru_stime
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(
-        f"--to {to:<5}  {time.perf_counter() - start:5.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)  "
+        f"--to {to:<5}  {time.perf_counter() - start:5.1f} s ({cpu:.1f} s of CPU)  "
         f"peak {peak / 1e9:.2f} GB, {peak / weight_bytes:.2f} times the weights",
         flush=True,
     )

@@ -70,7 +70,7 @@ def export_model(
         return destination
 
     table, leaves = conversion(config.architecture).name_table(config), flatten(variables)
-    settings = torch_settings(config) | {"dtype": options.dtype}
+    settings: dict[str, Any] = torch_settings(config) | {"dtype": options.dtype}
     settings[EXTRAS] |= {path: leaves[path].tolist() for path in table.ours_only}
     parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
     tokenizer = architecture(config.architecture).tokenizer

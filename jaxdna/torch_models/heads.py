@@ -71,7 +71,7 @@ class DnaModel(PreTrainedModel):
                 "input_ids and attention_mask must both be (batch, length) and not empty, "
                 f"but are {tuple(ids.shape)} and {tuple(valid.shape)}"
             )
-        keep_states = self.config.output_hidden_states if keep_states is None else keep_states
+        keep_states = bool(self.config.output_hidden_states if keep_states is None else keep_states)
         if valid.all():
             return self.encode(ids.long(), None, keep_states), valid
         order = marked_first(valid)
@@ -143,7 +143,7 @@ class Classifier(DnaModel):
 
     def __init__(self, config: PretrainedConfig) -> None:
         super().__init__(config)
-        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
+        self.classifier = nn.Linear(config.hidden_size, config.num_labels)  # type: ignore[arg-type]
         self.post_init()
 
     def forward(

@@ -46,8 +46,8 @@ def test_jax_to_torch_to_jax_is_bit_exact(tmp_path, architecture, changes, targe
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_no_setting_is_left_to_its_default(sample, architecture):
-    settings = exporting.torch_settings(sample(architecture)[0])
+def test_no_setting_is_left_to_its_default(architecture):
+    settings = exporting.torch_settings(load_model(SAVED / architecture)[0])
     config = conversion(architecture).config_from_torch(settings, "here")
     assert config.model_dump(exclude_unset=True) | {"architecture": architecture} == config.model_dump()
 
