@@ -6,8 +6,6 @@ from typing import ClassVar, Literal, Self
 import flax.linen as nn
 import jax.numpy as jnp
 import pydantic
-from jaxdna_kernels.attention import visible_pairs
-from jaxdna_kernels.segments import PADDING
 from jaxtyping import Array, Float, Int
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -22,6 +20,8 @@ from jaxdna.layers.norms import LayerNorm
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
+from jaxdna_kernels.attention import visible_pairs
+from jaxdna_kernels.segments import PADDING
 
 GROOVE_SIZES = (3, 5, 7)
 NORM_EPSILON = 1e-5
