@@ -145,3 +145,13 @@ def test_gradients_are_right_and_repeat_bit_for_bit_on_a_full_card(size):
         assert jnp.linalg.norm(x.astype(jnp.float32) - y) < 1e-2 * jnp.linalg.norm(y)
     for _ in range(5):
         assert all(map(jnp.array_equal, first, ours(*arrays)))
+
+
+@lowers
+def test_gradients_trace_under_a_checked_shard_map(compiled):
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ("data",))
+    x = jax.ShapeDtypeStruct((2, 200, 1, 64), jnp.bfloat16)
+    function = functools.partial(gradients, backend="pallas")
+    sharded = jax.shard_map(function, mesh=mesh, in_specs=jax.P("data"), out_specs=jax.P("data"))
+    with assume_gpu(H100):
+        assert [y.shape for y in jax.eval_shape(sharded, x, x, x)] == [x.shape] * 3

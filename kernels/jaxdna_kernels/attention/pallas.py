@@ -1,7 +1,7 @@
 """Flash attention in Pallas, through Mosaic GPU: padding, the gradient rule and the choice of chip."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,8 @@ def _attend(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> Ar
 # With `jit`, layers of one shape share the seconds that a kernel takes to lower.
 @functools.partial(jax.jit, static_argnums=0)
 def _run_forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> tuple[Array, Array]:
-    return _KERNELS[setting.chip].forward(q, k, v, sight, setting.scale, setting.tiling.forward)
+    results = _KERNELS[setting.chip].forward(q, k, v, sight, setting.scale, setting.tiling.forward)
+    return _varying_like(q, results)
 
 
 def _forward(setting: _Setting, q: Array, k: Array, v: Array, sight: Sight) -> tuple[Array, Pass]:
@@ -61,7 +62,13 @@ def _backward(setting: _Setting, done: Pass, d_out: Array) -> tuple[Array, Array
     kernels = _KERNELS[setting.chip]
     dq, offset = kernels.query_gradient(done, d_out, setting.scale, setting.tiling.queries)
     dk, dv = kernels.key_gradients(done, d_out, offset, setting.scale, setting.tiling.keys)
-    return dq, dk, dv, None
+    return *_varying_like(done.q, (dq, dk, dv)), None
+
+
+def _varying_like(x: Array, results: tuple[Array, ...]) -> Any:
+    """Under `shard_map`, a kernel's results forget over which mesh axes they vary."""
+    axes = jax.typeof(x).mat.varying
+    return tuple(jax.lax.pcast(y, tuple(axes - jax.typeof(y).mat.varying), to="varying") for y in results)
 
 
 _attend.defvjp(_forward, _backward)
