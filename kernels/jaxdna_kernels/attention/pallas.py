@@ -62,7 +62,8 @@ def _backward(setting: _Setting, done: Pass, d_out: Array) -> tuple[Array, Array
     kernels = _KERNELS[setting.chip]
     dq, offset = kernels.query_gradient(done, d_out, setting.scale, setting.tiling.queries)
     dk, dv = kernels.key_gradients(done, d_out, offset, setting.scale, setting.tiling.keys)
-    return *_varying_like(done.q, (dq, dk, dv)), None
+    dq, dk, dv = _varying_like(done.q, (dq, dk, dv))
+    return dq, dk, dv, None
 
 
 def _varying_like(x: Array, results: tuple[Array, ...]) -> Any:
