@@ -10,17 +10,20 @@ model:
   attention_radii: [63, null]
   state_size: 16
   mamba_head_width: 32
+  # From the authors' 0.02, so narrow a model learns slowly.
   initial_std: 0.1
+  embedding_std: 0.7
 
 data:
   batch: 8
 
 optimizer:
-  steps: 3500
-  learning_rate: 1.5e-3
+  steps: 3000
+  learning_rate: 1.2e-3
   warmup: 0.04
   floor: 0.02
-  weight_decay: 0.01
+  weight_decay: 0.1
+  betas: [0.9, 0.99]
 
 execution:
   unroll: true

@@ -180,7 +180,7 @@ class LDARNet(MaskedModel):
         ids, restore = left_align(ids, self.tokenizer.pad_id)
         segment_ids = jnp.where(ids == self.tokenizer.pad_id, PADDING, 0)
         positions = jax.lax.broadcasted_iota(jnp.int32, ids.shape, 1)
-        x = Embedding(vocabulary, self.config.widths[0], self.config.initial_std, name="embedding")(ids)
+        x = Embedding(vocabulary, self.config.widths[0], self.config.embedding_std, name="embedding")(ids)
         output = Stage(self.config, self.execution, 0, keep_layers, name="backbone")(
             x, segment_ids, positions
         )

@@ -50,7 +50,8 @@ class LDARNetConfig(ModelConfig):
     boundaries: Literal["learned", "fixed"] = "learned"
     """`fixed` puts a regular grid in place of the router."""
     initial_std: float = pydantic.Field(0.02, gt=0)
-    """Of the embedding and the layers' projections."""
+    """Of the layers' projections."""
+    embedding_std: float = pydantic.Field(0.02, gt=0)
 
     _freeze_layout = pydantic.field_validator("layout", mode="before")(_freeze)
 

@@ -98,7 +98,12 @@ def _walk(step: functools.partial, chunks: Chunks, *extras: Array, reverse: bool
     """Scans `step(state, (span, *extras))` over spans; all arrays are (batch, chunks, ...)."""
     batch, count, chunk, width = chunks.x.shape
     limit = (GPU_SPAN_ELEMENTS if gpu() else CPU_SPAN_ELEMENTS) // (batch * chunk * width)
-    span = max(size for size in range(1, max(1, limit) + 1) if count % size == 0)
+    # Two spans gain less than their loop's copies cost.
+    span = (
+        count
+        if count <= 2 * limit
+        else max(size for size in range(1, max(1, limit) + 1) if count % size == 0)
+    )
     spans = jax.tree.map(lambda x: x.reshape(batch, -1, span, *x.shape[2:]).swapaxes(0, 1), (chunks, *extras))
     empty = jnp.zeros((batch, chunks.b.shape[-1], width), jnp.float32)
     results = jax.lax.scan(step, empty, spans, reverse=reverse)[1]
