@@ -32,6 +32,7 @@ _OUR_SETTINGS = {
     "compression": "compression",
     "boundaries": "boundaries",
     "initializer_range": "initial_std",
+    "embedding_std": "embedding_std",
 }
 _CONTEXT = 4096
 _CHUNK_SIZE = 256

@@ -182,7 +182,7 @@ class LDARNet(DnaModel):
 
     def __init__(self, config: LDARNetConfig) -> None:
         super().__init__(config)
-        self.embeddings = Embedding(config.vocab_size, config.d_model[0], config.initializer_range)
+        self.embeddings = Embedding(config.vocab_size, config.d_model[0], config.embedding_std)
         self.backbone = Stage(config, config.arch_layout)
 
     def encode(self, ids: Tensor, valid: Tensor | None, keep_states: bool) -> Encoding:
