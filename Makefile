@@ -1,8 +1,9 @@
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.12
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-pallas lint
 
 demo: .venv/base-installed
 	$(BIN)/jaxdna pretrain ldarnet-tiny --out runs/demo
@@ -10,8 +11,13 @@ demo: .venv/base-installed
 test: .venv/dev-installed
 	$(BIN)/python -m pytest --numprocesses 2
 
-test-slow: .venv/dev-installed
-	$(BIN)/python -m pytest --numprocesses 2 -m slow
+test-slow: .venv/dev-installed .venv/transformers-4
+	JAXDNA_OTHER_TRANSFORMERS=$(CURDIR)/.venv/transformers-4 $(BIN)/python -m pytest --numprocesses 2 -m slow
+
+# Pallas's interpreter runs a block's warpgroups as threads, and hangs with only two.
+test-pallas: .venv/newest-jax
+	PYTHONPATH=kernels JAXDNA_PALLAS_INTERPRET=1 NPROC=8 $</bin/python -m pytest -m '' -k pallas \
+		tests/kernels/test_attention.py tests/kernels/test_attention_pallas.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -31,3 +37,10 @@ $(BIN)/python:
 # The tests use the Triton of the `cuda` extra, whichever one this build of torch asks for.
 	$(INSTALL) --no-deps triton==3.6.0
 	touch $@ .venv/base-installed
+
+.venv/transformers-4: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --target $@ transformers==4.57.6 numpy==2.4.6
+
+.venv/newest-jax: | $(BIN)/python
+	$(NEWER_PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet jax==0.12.2 absl-py chex jaxtyping pytest hypothesis || (rm -r $@; false)

@@ -55,11 +55,19 @@ def main():
 
         return take_step
 
+    # Training takes the density to its target. So does making the embeddings more alike, and sooner.
+    stepper("usual")()
+    initial_density = 1 / float(metrics["usual"].report["compression"])
+    while metrics["usual"].report["compression"] < 0.95 * model.config.compression:
+        states["usual"].variables["params"]["embedding"]["embedding"] += 0.1 * model.config.embedding_std
+        stepper("usual")()
+
     times = milliseconds({name: stepper(name) for name in states})
     assert all(np.isfinite(m.loss) for m in metrics.values())
     report(
         "ldarnet_step",
         **vars(options),
+        initial_density=initial_density,
         density={name: 1 / float(m.report["compression"]) for name, m in metrics.items()},
         ms=times,
         usual_over_every_base=times["usual"] / times["every base"],

@@ -2,7 +2,8 @@
 
     python -m benchmarks.mamba_layer
 
-The peer runs at each of several chunk sizes, and its best one counts.
+The peer runs at each of several chunk sizes, and its best one counts. Use the newest transformers:
+its Mamba2 was many times slower in 5.17.
 """
 
 import functools
@@ -16,7 +17,7 @@ from benchmarks.timing import milliseconds, report
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.mamba import BiMamba
 
-WIDTH, LENGTH, CHUNKS = 512, 4096, (32, 64, 128)
+WIDTH, LENGTH, CHUNKS = 512, 4096, (64, 128, 256)
 
 
 def peer_layer(params, chunk):

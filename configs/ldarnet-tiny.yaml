@@ -12,13 +12,13 @@ model:
   mamba_head_width: 32
   # From the authors' 0.02, so narrow a model learns slowly.
   initial_std: 0.1
-  embedding_std: 0.7
+  embedding_std: 0.5
 
 data:
   batch: 8
 
 optimizer:
-  steps: 3000
+  steps: 3800
   learning_rate: 1.2e-3
   warmup: 0.04
   floor: 0.02

@@ -9,9 +9,13 @@ import pytest
 if shutil.which("nvidia-smi") is None:
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+os.environ["HF_HUB_OFFLINE"] = "1"
+
 import jax
 
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+# Nearly all of a test's time is compilation. The commands that tests start are still optimised.
+jax.config.update("jax_disable_most_optimizations", shutil.which("nvidia-smi") is None)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

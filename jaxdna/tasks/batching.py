@@ -6,12 +6,12 @@ from typing import NamedTuple, cast
 
 import jax
 import numpy as np
-from jaxdna_kernels.backends import gpu
 from jaxtyping import Array, PyTree
 
 from jaxdna.data.masking import IGNORED
 from jaxdna.models.base import MaskedModel, ModelOutput
 from jaxdna.tasks.windows import Window
+from jaxdna_kernels.backends import gpu
 
 Forward = Callable[[MaskedModel, PyTree, Array, Array], Array]
 """A jitted `(module, variables, ids, labels)`, which gives a row of results for each window."""

@@ -14,14 +14,14 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+
+import jaxdna
 import jaxdna_kernels
+from jaxdna.errors import UserError
+from jaxdna.layers.execution import Execution
 from jaxdna_kernels import attention
 from jaxdna_kernels.backends import BackendError, Kernel, gpu, interpreting
 from jaxdna_kernels.checking import compare
-
-import jaxdna
-from jaxdna.errors import UserError
-from jaxdna.layers.execution import Execution
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "triton", "jax-triton", "torch")
 _HEAD_SIZES = (32, 64, 128, 256)

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxdna_kernels.backends import gpu
 
 import jaxdna
 from jaxdna.tasks.logits import LONGEST_PASS
+from jaxdna_kernels.backends import gpu
 from tests.api.samples import ARCHITECTURES, SAVED, dna, transparent
 
 

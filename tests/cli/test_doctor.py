@@ -5,10 +5,10 @@ import sys
 
 import jax.numpy as jnp
 import pytest
-from jaxdna_kernels.backends import GpuBackend, Kernel, gpu
-from jaxdna_kernels.checking import Example
 
 from jaxdna.tasks import doctor
+from jaxdna_kernels.backends import GpuBackend, Kernel, gpu
+from jaxdna_kernels.checking import Example
 
 
 def use_kernel(monkeypatch, xla):

@@ -166,6 +166,7 @@ def test_triton_refuses_a_head_too_large_for_its_tiles():
     ("card", "precision", "head_size", "expected"),
     [
         (H100, "bfloat16", 128, "pallas" if jax.__version_info__ >= (0, 11, 2) else "triton"),
+        (H100, "bfloat16", 32, "triton"),
         (A100, "bfloat16", 128, "triton"),
         (H100, "bfloat16", 512, "xla"),
         (H100, "float32", 32, "triton"),

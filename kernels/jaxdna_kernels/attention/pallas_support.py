@@ -47,4 +47,5 @@ def is_fastest(dtype: jnp.dtype, head_size: int) -> bool:
     card = gpu()
     if card is None or obstacle() or operand_obstacle(dtype, head_size):
         return False
-    return any(name in card.kind for name in PROVEN_ON)
+    # At the smallest size Triton's backward pass is the faster.
+    return head_size > HEAD_SIZES[0] and any(name in card.kind for name in PROVEN_ON)

@@ -26,7 +26,7 @@ def _load_group(
     GROUP: tl.constexpr,
 ) -> tuple:
     """Several rows at once, since Triton does not pipeline a loop that slides a window."""
-    group = ()
+    group = ()  # type: tuple
     for k in tl.static_range(GROUP):
         inside = (first + k >= 0) & (first + k < total) & (columns < WIDTH)
         group += (tl.load(array + (first + k) * WIDTH + columns, inside, other=0.0),)
@@ -35,7 +35,7 @@ def _load_group(
 
 @triton.jit
 def _load_group_runs(runs: tl.tensor, first: tl.tensor, total: int, GROUP: tl.constexpr) -> tuple:
-    group = ()
+    group = ()  # type: tuple
     for k in tl.static_range(GROUP):
         group += (tl.load(runs + first + k, (first + k >= 0) & (first + k < total), other=-1),)
     return group
@@ -107,7 +107,8 @@ def _silu(total: tl.tensor, run: tl.tensor) -> tl.tensor:
 @triton.jit
 def convolve(
     x: tl.tensor, filters: tl.tensor, runs: tl.tensor, total: int, y: tl.tensor,
-    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr, GROUP: tl.constexpr,
+    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr,
+    GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     columns, first, window, window_runs = _start(x, runs, total, WIDTH, STRIPS, STEPS, CHANNELS)
     forward, reverse = (
@@ -154,8 +155,10 @@ def _pull_back(
 
 @triton.jit
 def convolve_backward(
-    x: tl.tensor, filters: tl.tensor, runs: tl.tensor, dy: tl.tensor, total: int, dx: tl.tensor, d_filters: tl.tensor,
-    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr, GROUP: tl.constexpr,
+    x: tl.tensor, filters: tl.tensor, runs: tl.tensor, dy: tl.tensor, total: int,
+    dx: tl.tensor, d_filters: tl.tensor,
+    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr,
+    GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     columns, first, window, window_runs = _start(x, runs, total, WIDTH, STRIPS, STEPS, CHANNELS)
     forward, reverse = (

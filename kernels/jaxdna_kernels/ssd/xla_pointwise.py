@@ -68,9 +68,9 @@ def _conv(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> A
 
 
 def _conv_backward(reverse: bool, saved: tuple, cotangent: Array) -> tuple:
-    x, kernel, _, runs = saved
+    x, kernel, bias, runs = saved
     d_total = _silu_gradient(
-        _filter(*saved, reverse), jnp.where(runs == PADDING, 0, cotangent).astype(jnp.float32)
+        _filter(x, kernel, bias, runs, reverse), jnp.where(runs == PADDING, 0, cotangent).astype(jnp.float32)
     )
     d_kernel = []
     for _, offset, inside in _taps(kernel, runs, reverse):

@@ -164,8 +164,8 @@ def _sum_axis(x: Array) -> Array:
 def _backward(reverse: bool, saved: tuple, dy: Array) -> tuple[Chunks, Array]:
     chunks, skip, states = saved
     step = functools.partial(_backward_step, skip, reverse)
-    *gradients, d_skip = _walk(step, chunks, dy, states, reverse=not reverse)
-    return Chunks(*gradients, None), column_sums(d_skip)
+    dx, db, dc, d_weights, d_skip = _walk(step, chunks, dy, states, reverse=not reverse)
+    return Chunks(dx, db, dc, d_weights, jnp.zeros_like(chunks.reaches)), column_sums(d_skip)
 
 
 _scan.defvjp(_forward, _backward)
