@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jaxdna_kernels import ssd
 from jaxdna_kernels.checking import Example, compare
-from jaxdna_kernels.ssd import tiles
+from jaxdna_kernels.ssd import tiles, xla_scan
 from tests.kernels.triton_compile import assert_launches_fit
 
 FAST = ["xla", "triton"]
@@ -65,9 +65,10 @@ def test_layer_values_and_gradients(backend, dtype, sizes):
     assert_agrees(ssd.example(jnp.dtype(dtype), **sizes), backend)
 
 
-@pytest.mark.slow
-def test_xla_walks_several_spans_of_several_chunks():
-    assert_agrees(ssd.example(jnp.dtype("float32"), length=6 * 64, heads=4, state=48), "xla")
+@pytest.mark.parametrize(("chunks", "span"), [(9, 3), slow(65, 1)])
+def test_xla_carries_states_across_spans(monkeypatch, chunks, span):
+    monkeypatch.setattr(xla_scan, "CPU_SPAN_ELEMENTS", span * 2 * 32 * 32)
+    assert_agrees(Example(ssd.bidirectional_ssd, scan_inputs(2, 32 * chunks - 5, step_size=0.005)), "xla")
 
 
 @pytest.mark.parametrize("programs", [1, slow(8)], ids=["one span", "spans of several chunks"])

@@ -98,7 +98,9 @@ def _norm(ys: tuple[Array, Array], gate: Array, scale: Array, epsilon: float) ->
 
 def _widen(ys: tuple[Array, Array], gate: Array) -> tuple[list[Array], Array, Array]:
     logit = gate.astype(jnp.float32)
-    return [y.astype(jnp.float32) for y in ys], logit, logit / (1 + jnp.exp(-logit))
+    # This spelling of SiLU is the one that the CPU backend fuses without a full-size temporary.
+    half = logit / 2
+    return [y.astype(jnp.float32) for y in ys], logit, half + half * jnp.tanh(half)
 
 
 def _norm_forward(ys: tuple[Array, Array], gate: Array, scale: Array, epsilon: float) -> tuple[Array, tuple]:

@@ -6,6 +6,7 @@ large operand needs its last axis moved, which is slow on a CPU.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,9 @@ from jaxdna_kernels.ssd.xla_pointwise import column_sums, row_sums
 
 # A CPU wants a span to stay in its cache, and a GPU wants few steps.
 CPU_SPAN_ELEMENTS, GPU_SPAN_ELEMENTS = 2**16, 2**25
+
+_slice = functools.partial(jax.lax.dynamic_slice_in_dim, axis=1, allow_negative_indices=False)
+_update = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=1, allow_negative_indices=False)
 
 
 class Chunks(NamedTuple):
@@ -38,17 +42,13 @@ def scan(x: Array, step: Array, rate: Array, b: Array, c: Array, skip: Array, ru
     chunk = 32 if b.shape[-1] <= 32 else 64
     runs = split(runs, 1, chunk, PADDING)
     weights = jax.tree.map(jnp.unstack, factors(step, rate, runs))
-    outputs = []
+    same_run = runs[..., None] == runs[..., None, :]
+    both = []
     for d, arrays in enumerate(zip(*map(jnp.unstack, (x, b, c)), strict=True)):
         own_x, own_b, own_c = (split(array, 1, chunk) for array in arrays)
-        reaches = scan_order(chunk)[d, None, None] & (runs[..., None] == runs[..., None, :])
-        y = _scan(
-            Chunks(own_x, own_b, own_c, Factors(*(w[d] for w in weights)), reaches.astype(jnp.float32)),
-            skip[d],
-            bool(d),
-        )
-        outputs.append(y.reshape(len(y), -1, y.shape[-1])[:, : x.shape[2]])
-    return jnp.stack(outputs)
+        reaches = (scan_order(chunk)[d, None, None] & same_run).astype(jnp.float32)
+        both.append(Chunks(own_x, own_b, own_c, Factors(*(w[d] for w in weights)), reaches))
+    return jnp.stack([y.reshape(len(y), -1, y.shape[-1])[:, : x.shape[2]] for y in _scan(both, skip)])
 
 
 def _product(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
@@ -74,7 +74,7 @@ def _pairs(span: Chunks) -> tuple[Array, Array]:
     return (_product(span.c, span.b, transpose_b=True) * span.reaches)[:, :, None], jnp.exp(exponents)
 
 
-def _advance(span: Chunks, skip: Array, state: Array, reverse: bool) -> tuple[Array, Array, Array]:
+def _advance(skip: Array, reverse: bool, state: Array, span: Chunks) -> tuple[Array, tuple[Array, Array]]:
     """The state that leaves a span, its outputs, and the state that enters each of its chunks."""
     x, weights, heads = span.x, span.weights, len(skip)
     head_width, end = x.shape[-1] // heads, 0 if reverse else -1
@@ -91,38 +91,55 @@ def _advance(span: Chunks, skip: Array, state: Array, reverse: bool) -> tuple[Ar
     within = _product(mixing, _by_head(x, heads).swapaxes(2, 3)).swapaxes(2, 3).reshape(x.shape)
     within += x.astype(jnp.float32) * jnp.repeat(skip, head_width)[None, None, None]
     states = states.astype(x.dtype)
-    return state, (within + _weigh(_product(span.c, states), weights.entering)).astype(x.dtype), states
+    return state, ((within + _weigh(_product(span.c, states), weights.entering)).astype(x.dtype), states)
 
 
-def _walk(step: functools.partial, chunks: Chunks, *extras: Array, reverse: bool) -> PyTree:
-    """Scans `step(state, (span, *extras))` over spans; all arrays are (batch, chunks, ...)."""
+def _walk(step: Callable, skip: Array, both: list[tuple], *, transposed: bool) -> list[PyTree]:
+    """Runs `step(skip, reverse, state, span, *extras) -> (state, results)` over each direction's spans.
+
+    Arrays are (batch, chunks, ...). The directions share the loop, which lets two cores take one each.
+    """
+    chunks = both[0][0]
     batch, count, chunk, width = chunks.x.shape
     limit = (GPU_SPAN_ELEMENTS if gpu() else CPU_SPAN_ELEMENTS) // (batch * chunk * width)
-    # Two spans gain less than their loop's copies cost.
-    span = (
-        count
-        if count <= 2 * limit
-        else max(size for size in range(1, max(1, limit) + 1) if count % size == 0)
-    )
-    spans = jax.tree.map(lambda x: x.reshape(batch, -1, span, *x.shape[2:]).swapaxes(0, 1), (chunks, *extras))
     empty = jnp.zeros((batch, chunks.b.shape[-1], width), jnp.float32)
-    results = jax.lax.scan(step, empty, spans, reverse=reverse)[1]
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(batch, count, *x.shape[3:]), results)
+    steps = [functools.partial(step, skip[d], bool(d)) for d in (0, 1)]
+    # Two spans would gain less than their loop's copies cost.
+    if count <= 2 * limit:
+        return [steps[d](empty, *both[d])[1] for d in (0, 1)]
+    span = max(size for size in range(1, max(1, limit) + 1) if count % size == 0)
+
+    def take(d: int, start: Array | int) -> PyTree:
+        return jax.tree.map(lambda a: _slice(a, start, span), both[d])
+
+    def advance(index: Array, d: int, state: Array, results: PyTree) -> tuple[Array, PyTree]:
+        start = index * span if bool(d) == transposed else count - (index + 1) * span
+        state, parts = steps[d](state, *take(d, start))
+        return state, jax.tree.map(lambda whole, part: _update(whole, part, start), results, parts)
+
+    def visit(index: Array, carried: list) -> list:
+        return [advance(index, d, *carried[d]) for d in (0, 1)]
+
+    parts = jax.eval_shape(lambda: steps[0](empty, *take(0, 0))[1])
+    blank = jax.tree.map(lambda part: jnp.zeros((batch, count, *part.shape[2:]), part.dtype), parts)
+    # Two visits in a row need no copy of the state between them, which a long walk notices.
+    unroll = 2 if count // span >= 64 else 1
+    return [
+        results
+        for _, results in jax.lax.fori_loop(0, count // span, visit, [(empty, blank)] * 2, unroll=unroll)
+    ]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _scan(chunks: Chunks, skip: Array, reverse: bool) -> Array:
-    return _forward(chunks, skip, reverse)[0]
+@jax.custom_vjp
+def _scan(both: list[Chunks], skip: Array) -> list[Array]:
+    return _forward(both, skip)[0]
 
 
-def _forward_step(skip: Array, reverse: bool, state: Array, inputs: tuple) -> tuple[Array, tuple]:
-    state, y, states = _advance(inputs[0], skip, state, reverse)
-    return state, (y, states)
-
-
-def _forward(chunks: Chunks, skip: Array, reverse: bool) -> tuple[Array, tuple]:
-    y, states = _walk(functools.partial(_forward_step, skip, reverse), chunks, reverse=reverse)
-    return y, (chunks, skip, states)
+def _forward(both: list[Chunks], skip: Array) -> tuple[list[Array], tuple]:
+    outputs, states = zip(
+        *_walk(_advance, skip, [(chunks,) for chunks in both], transposed=False), strict=True
+    )
+    return list(outputs), (both, skip, states)
 
 
 def _projection_gradients(dy: Array, c: Array, states: Array, entering: Array) -> tuple[Array, Array]:
@@ -132,12 +149,12 @@ def _projection_gradients(dy: Array, c: Array, states: Array, entering: Array) -
     return dc, row_sums(agreement)[..., 0].swapaxes(2, 3)
 
 
-def _backward_step(skip: Array, reverse: bool, d_state: Array, inputs: tuple) -> tuple[Array, tuple]:
-    span, dy, states = inputs
+def _backward_step(
+    skip: Array, reverse: bool, d_state: Array, span: Chunks, dy: Array, states: Array
+) -> tuple:
     (x, b, c, weights, reaches), heads = span, len(skip)
-    d_state, dx, d_states = _advance(
-        Chunks(dy, c, b, weights.mirrored(), reaches.swapaxes(2, 3)), skip, d_state, not reverse
-    )
+    mirrored = Chunks(dy, c, b, weights.mirrored(), reaches.swapaxes(2, 3))
+    d_state, (dx, d_states) = _advance(skip, not reverse, d_state, mirrored)
     dc, d_entering = _projection_gradients(dy, c, states, weights.entering)
     db, d_leaving = _projection_gradients(x, b, d_states, weights.leaving)
     agreement = row_sums(_by_head(states.astype(jnp.float32) * d_states.astype(jnp.float32), heads))
@@ -147,25 +164,27 @@ def _backward_step(skip: Array, reverse: bool, d_state: Array, inputs: tuple) ->
     products = _product(*(_by_head(t, heads).swapaxes(2, 3) for t in (dy, x)), transpose_b=True)
     d_skip = jnp.diagonal(products, axis1=-2, axis2=-1).sum(-1)
     products *= decay
-    d_scores = (reaches * _sum_axis(products.reshape(*products.shape[:3], -1)).reshape(reaches.shape)).astype(
-        x.dtype
-    )
+    d_scores = (
+        reaches * _sum_second_last_axis(products.reshape(*products.shape[:3], -1)).reshape(reaches.shape)
+    ).astype(x.dtype)
     dc, db = dc + _product(d_scores, b), db + _product(d_scores.swapaxes(2, 3), c)
     products *= scores
-    d_weights = Factors(row_sums(products)[..., 0], _sum_axis(products), d_entering, d_leaving, d_carry)
+    d_weights = Factors(
+        row_sums(products)[..., 0], _sum_second_last_axis(products), d_entering, d_leaving, d_carry
+    )
     return d_state, (dx, db.astype(b.dtype), dc.astype(c.dtype), d_weights, d_skip)
 
 
-def _sum_axis(x: Array) -> Array:
-    """Sums over the second last axis."""
+def _sum_second_last_axis(x: Array) -> Array:
     return _product(jnp.ones((*x.shape[:-2], 1, x.shape[-2]), x.dtype), x)[..., 0, :]
 
 
-def _backward(reverse: bool, saved: tuple, dy: Array) -> tuple[Chunks, Array]:
-    chunks, skip, states = saved
-    step = functools.partial(_backward_step, skip, reverse)
-    dx, db, dc, d_weights, d_skip = _walk(step, chunks, dy, states, reverse=not reverse)
-    return Chunks(dx, db, dc, d_weights, jnp.zeros_like(chunks.reaches)), column_sums(d_skip)
+def _backward(saved: tuple, dys: list[Array]) -> tuple[list[Chunks], Array]:
+    both, skip, states = saved
+    results = _walk(_backward_step, skip, list(zip(both, dys, states, strict=True)), transposed=True)
+    unused = jnp.zeros_like(both[0].reaches)
+    gradients = [Chunks(dx, db, dc, d_weights, unused) for dx, db, dc, d_weights, _ in results]
+    return gradients, jnp.stack([column_sums(d_skip) for *_, d_skip in results])
 
 
 _scan.defvjp(_forward, _backward)
