@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import hypothesis
@@ -16,6 +17,9 @@ import jax
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 # Nearly all of a test's time is compilation. The commands that tests start are still optimised.
 jax.config.update("jax_disable_most_optimizations", shutil.which("nvidia-smi") is None)
+
+# A job started in the background ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
