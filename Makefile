@@ -39,7 +39,7 @@ $(BIN)/python:
 	touch $@ .venv/base-installed
 
 .venv/transformers-4: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --target $@ transformers==4.57.6 numpy==2.4.6
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --target $@ transformers==4.57.6 numpy==2.4.6
 
 .venv/newest-jax: | $(BIN)/python
 	$(NEWER_PYTHON) -m venv $@

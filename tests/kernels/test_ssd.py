@@ -136,7 +136,8 @@ def preset_launches():
         ("float32", 24, 64, 128),
     ]:
         example = ssd.example(jnp.dtype(dtype), heads=heads, head_width=head_width, state=state)
-        jax.eval_shape(jax.grad(lambda xs, f=example.call: f(*xs).astype("float32").sum()), example.arrays)
+        call = functools.partial(example.call, backend="triton")
+        jax.eval_shape(jax.grad(lambda xs, f=call: f(*xs).astype("float32").sum()), example.arrays)
 
 
 @pytest.mark.slow

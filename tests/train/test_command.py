@@ -94,7 +94,7 @@ def test_a_live_run_keeps_out_another_and_saves_on_a_signal(job, tmp_path, numbe
             assert (code, stdout) == (1, "") and "another live run" in stderr
     finally:
         process.send_signal(number)
-        stderr = process.communicate()[1]
+        stderr = process.communicate(timeout=120)[1]
     assert process.returncode == status
     assert "the same command resumes" in stderr and "Traceback" not in stderr
     assert saved_steps(tmp_path / "checkpoints")[-1] == logged_steps(tmp_path)
