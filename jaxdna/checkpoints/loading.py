@@ -12,6 +12,7 @@ from jaxdna.checkpoints.hugging_face import CONFIG
 from jaxdna.checkpoints.model_folder import MANIFEST, read_model
 from jaxdna.errors import UserError
 from jaxdna.models.base import ModelConfig
+from jaxdna.shipped import shipped_models
 
 _KINDS = "a model folder, a run's folder, a Hugging Face folder or an LDARNet .pt file"
 
@@ -29,6 +30,8 @@ def load_model(
         raise UserError(f"{path} holds only weights; give the folder that holds it and its config")
     if path.is_file():
         return _read_ldarnet(path)
+    if shipped := shipped_models().get(str(source)):
+        return read_model(shipped)
     if str(path) in presets.names():
         raise UserError(
             f"{path} is a preset, which has no weights; train it with `jaxdna pretrain {path} --out DIR` "
@@ -36,7 +39,10 @@ def load_model(
         )
     if hub.is_hub_id(source):
         return _read_folder(hub.fetch(str(source)), ignore_tensors)
-    raise UserError(f"{path} does not exist; give the path of {_KINDS}, or a hub id such as owner/name")
+    raise UserError(
+        f"{path} does not exist; give the path of {_KINDS}, a hub id such as owner/name, "
+        f"or a shipped model ({', '.join(shipped_models())})"
+    )
 
 
 def _read_folder(folder: Path, ignore_tensors: Sequence[str]) -> tuple[ModelConfig, PyTree]:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib.util
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,17 +10,16 @@ from typing import Annotated
 import typer
 
 import jaxdna
-from jaxdna.cli import convert, doctor, embed, evaluate, output, prepare, pretrain
+from jaxdna.cli import output
 from jaxdna.cli.compilation_cache import use_compilation_cache
 from jaxdna.errors import UserError
 
-COMMANDS = (
-    pretrain.pretrain,
-    prepare.prepare,
-    evaluate.evaluate,
-    embed.embed,
-    convert.convert,
-    doctor.doctor,
+_NAMES = """pretrain prepare plan evaluate embed finetune predict probe benchmark score fill mutagenesis boundaries
+annotate train_annotator convert doctor""".split()
+COMMANDS = tuple(
+    getattr(importlib.import_module(f"jaxdna.cli.{name}"), name)
+    for name in _NAMES
+    if importlib.util.find_spec(f"jaxdna.cli.{name}")
 )
 
 app = typer.Typer(

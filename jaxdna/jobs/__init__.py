@@ -1,0 +1,1 @@
+"""The public Python function of each job, such as `jaxdna.score`."""
