@@ -20,6 +20,8 @@ SEQUENCE_SUFFIXES = (
     *(".fa", ".fasta", ".fna", ".fas", ".fsa", ".ffn", ".fq", ".fastq"),
     *(".gb", ".gbk", ".gbff", ".genbank", ".2bit", ".parquet", ".pq"),
 )
+TABLE_SUFFIXES = (".csv", ".tsv")
+BARE_SUFFIXES = (".txt",)
 
 _GZIP_MAGIC = b"\x1f\x8b"
 # Both are fixed by section 4.1 of the SAM specification.
@@ -27,9 +29,9 @@ _BGZF_FIELD = b"BC\x02\x00"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
-def _holds_sequences(path: Path) -> bool:
-    name = path.name.lower().removesuffix(".gz").removesuffix(".bgz")
-    return name.endswith(SEQUENCE_SUFFIXES)
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    """Whether the name ends so, in any case and with or without .gz."""
+    return path.name.lower().removesuffix(".gz").removesuffix(".bgz").endswith(suffixes)
 
 
 def _refuse_unreadable(error: OSError) -> None:
@@ -41,7 +43,11 @@ def _files_under(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(filter(_holds_sequences, found))
+    # Beside sequence files, a table or a text is a note about them.
+    for suffixes in (SEQUENCE_SUFFIXES, TABLE_SUFFIXES, BARE_SUFFIXES):
+        if chosen := [file for file in found if has_suffix(file, suffixes)]:
+            return sorted(chosen)
+    return []
 
 
 def _expand_folder(path: Path) -> list[Path]:
@@ -60,11 +66,12 @@ def _expand(given: str | os.PathLike[str]) -> list[Path]:
             raise UserError(f"{path} does not exist, and matches no file as a glob. Check the path.")
         found = [file for match in matches for file in _expand_folder(match)]
         # `genomes/*` also matches indexes and annotation, while `*.txt` means what it says.
-        found = [file for file in found if _holds_sequences(file) or is_store(file)] or found
+        found = [file for file in found if has_suffix(file, SEQUENCE_SUFFIXES) or is_store(file)] or found
     if not found:
         raise UserError(
             f"{path} holds no sequence file. In a folder their names must end in "
-            f"{', '.join(SEQUENCE_SUFFIXES)}, with or without .gz; name other files directly."
+            f"{', '.join(SEQUENCE_SUFFIXES + TABLE_SUFFIXES + BARE_SUFFIXES)}, with or without .gz; "
+            "name other files directly."
         )
     return found
 

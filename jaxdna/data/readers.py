@@ -2,11 +2,21 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from jaxdna.data.files import as_text
+from jaxdna.data.files import BARE_SUFFIXES, as_text, has_suffix
+from jaxdna.data.tables import (
+    ID_COLUMNS,
+    PARQUET_MAGIC,
+    SEQUENCE_COLUMNS,
+    Table,
+    describe,
+    find_column,
+    parquet_table,
+    text_table,
+)
 from jaxdna.errors import UserError
 
 RawPieces = Iterator[tuple[str | None, bytes]]
@@ -17,8 +27,6 @@ PIECE_SIZE = 1 << 20
 _FASTA_HEADER = re.compile(r">[^\S\n]*(\S*).*")
 _LONGEST_HEADER = 1 << 20
 _TWO_BIT_MAGICS = (b"\x43\x27\x41\x1a", b"\x1a\x41\x27\x43")
-_SEQUENCE_COLUMNS = ("sequence", "sequences", "seq", "dna", "dnasequence", "dnaseq", "nucleotides", "text")
-_ID_COLUMNS = ("id", "sequenceid", "seqid", "recordid", "name", "accession")
 
 
 def _read_fasta(text: TextIO, path: Path) -> RawPieces:
@@ -88,59 +96,33 @@ def _read_two_bit(stream: BinaryIO, path: Path) -> RawPieces:
         ) from None
 
 
-def _find_column(names: list[str], spellings: tuple[str, ...]) -> str | None:
-    by_spelling = {re.sub(r"[\W_]", "", name.lower()): name for name in names}
-    return next((by_spelling[spelling] for spelling in spellings if spelling in by_spelling), None)
-
-
-def _read_parquet(stream: BinaryIO, path: Path, column: str | None) -> RawPieces:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        shard = pyarrow.parquet.ParquetFile(stream, buffer_size=PIECE_SIZE, pre_buffer=False)
-        names = shard.schema_arrow.names
-        column = column or _find_column(names, _SEQUENCE_COLUMNS)
-        if column not in names:
-            raise UserError(
-                f"{path} has no column {column or 'sequence'!r}, only {', '.join(map(repr, names))}. "
-                "Rename the one with the bases, or name it with the source's `column` or `prepare --column`."
-            )
-        id_column = _find_column([name for name in names if name != column], _ID_COLUMNS)
-        row = 0
-        columns = [column, id_column] if id_column else [column]
-        size = sum(shard.metadata.row_group(group).total_byte_size for group in range(shard.num_row_groups))
-        batch_size = min(1024, 1 + PIECE_SIZE * shard.metadata.num_rows // (size + 1))
-        for batch in shard.iter_batches(batch_size=batch_size, columns=columns, use_threads=False):
-            ids = batch[id_column].to_pylist() if id_column else [None] * len(batch)
-            for name, letters in zip(ids, batch[column].to_pylist(), strict=True):
-                row += 1
-                if not isinstance(letters, str | bytes):
-                    found = "no value" if letters is None else f"a value of type {type(letters).__name__}"
-                    raise UserError(f"{path}: row {row:,} has {found} in {column!r}. It must hold bases.")
-                name = "" if name is None else " ".join(str(name).split())
-                yield name, letters.encode() if isinstance(letters, str) else letters
-    except pyarrow.ArrowException as error:
-        raise UserError(f"{path} is a cut-off or damaged Parquet file. Copy it again. ({error})") from None
+def _read_table(table: Table, path: Path) -> RawPieces:
+    id_column = find_column([name for name in table.columns if name != table.key], ID_COLUMNS)
+    bases_at, id_at = table.columns.index(table.key), table.columns.index(id_column or table.key)
+    for number, cells in table.rows:
+        if "\ufffd" in cells[id_at]:
+            raise UserError(f"{path}: row {number:,} is not UTF-8 text. Save the table as CSV UTF-8.")
+        yield " ".join(cells[id_at].split()) if id_column else "", cells[bases_at].encode()
 
 
 def read_raw(stream: BinaryIO, path: Path, column: str | None) -> RawPieces:
-    """Reads a file in whichever format its first bytes show. `column` is for Parquet."""
+    """Reads a file in whichever format its first bytes show. `column` is for tables."""
+    spellings = [column] if column else SEQUENCE_COLUMNS
     magic = stream.read(4)
     stream.seek(0)
     if magic in _TWO_BIT_MAGICS:
         yield from _read_two_bit(stream, path)
-    elif magic == b"PAR1":
-        yield from _read_parquet(stream, path, column)
+    elif magic == PARQUET_MAGIC:
+        yield from _read_table(parquet_table(stream, path, spellings, ID_COLUMNS), path)
     else:
         text = as_text(stream)
         try:
-            yield from _read_text(text, path)
+            yield from _read_text(text, path, spellings)
         finally:
             text.detach()  # The caller still owns `stream`.
 
 
-def _read_text(text: TextIO, path: Path) -> RawPieces:
+def _read_text(text: TextIO, path: Path, spellings: Sequence[str]) -> RawPieces:
     head = text.read(1 << 16)
     content = head.lstrip()
     text.seek(0)
@@ -153,7 +135,14 @@ def _read_text(text: TextIO, path: Path) -> RawPieces:
         return _read_genbank(text, path)
     if not content:
         raise UserError(f"{path} is empty. Give a file with at least one sequence.")
+    if has_suffix(path, BARE_SUFFIXES) and content.rstrip().isalpha():
+        # Genomic Benchmarks keeps each sequence in a file of its own, in a folder named for its class.
+        letters = text.read().strip()
+        if "\n" not in letters:
+            return iter([(f"{path.absolute().parent.name}/{path.name.partition('.')[0]}", letters.encode())])
+    if table := text_table(text, path, spellings):
+        return _read_table(table, path)
     raise UserError(
-        f"{path} is not FASTA, FASTQ, GenBank, 2bit or Parquet: it starts with {content[:24]!r}. "
-        "FASTA starts with a line such as '>name', and is UTF-8 text, plain or compressed with gzip."
+        f"{path} is not FASTA, FASTQ, GenBank, 2bit or a table with a column {spellings[0]!r}: "
+        + describe(text)
     )

@@ -94,7 +94,7 @@ def read_sequences(
 ) -> Iterator[Record]:
     """Every record of the files, folders, globs or stores in `paths`, in order, one in memory at a time.
 
-    A record with no id is named `file:number`. `column` names the Parquet column that holds the bases.
+    A record with no id is named `file:number`. `column` names the column of a table that holds the bases.
     """
     name = None
     parts: list[str] = []
