@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -10,71 +10,46 @@ from jaxtyping import Array, PyTree
 
 from jaxdna.data.masking import IGNORED
 from jaxdna.models.base import MaskedModel, ModelOutput
+from jaxdna.tasks.shapes import SHORTEST, Lengths, Shape, Shapes
 from jaxdna.tasks.windows import Window
 from jaxdna_kernels.backends import gpu
 
-Forward = Callable[[MaskedModel, PyTree, Array, Array], Array]
-"""A jitted `(module, variables, ids, labels)`, which gives a row of results for each window."""
+Forward = Callable[..., PyTree]
+"""A jitted `(module, variables, ids, labels)`, which also takes `extras` if the windows have them.
+
+It gives an array, or a pytree of arrays, with a row for each window.
+"""
 
 OnProgress = Callable[[int], None]
 """Receives the number of bases that each batch has dealt with."""
 
-_SHORTEST_BUCKET = 64
+T = TypeVar("T")
+
 _BASES_SORTED_AT_ONCE = 2**20
+_VALUES_WAITING = 2**24
+_FLOPS_BESIDES_MATMULS = 5e5
+"""For a base. Norms, scans and memory traffic take most of a small model's time."""
 
 
 class _Budget(NamedTuple):
     bases_per_batch: int
+    """On each device."""
     flops_per_compilation: float
-    """Roughly what the device could have computed while a new shape compiles."""
+    """What a new shape must save. Compiling takes longer than that, but later runs find it in the cache."""
 
 
-_CPU = _Budget(4096, 3e11)
-_GPU = _Budget(65536, 1e15)
+_CPU = _Budget(4096, 1e11)
+_GPU = _Budget(65536, 2e14)
 
 
-class Shape(NamedTuple):
-    rows: int
-    length: int
+class _Batch(NamedTuple):
+    shape: Shape
+    members: list[tuple[int, Window]]
+    """Each window with its number in the stream."""
 
 
 def apply(module: MaskedModel, variables: PyTree, ids: Array, keep_layers: bool = False) -> ModelOutput:
     return cast(ModelOutput, module.apply(variables, ids, keep_layers=keep_layers))
-
-
-def bucket(length: int, context: int) -> int:
-    """The next of 64, 96, 128, 192, 256, ..., with the context as one more stop."""
-    power = _next_power_of_two(max(length, _SHORTEST_BUCKET))
-    padded = power * 3 // 4 if _SHORTEST_BUCKET < length <= power * 3 // 4 else power
-    return min(padded, context) if length <= context else padded
-
-
-class ShapeChooser:
-    """Pads to a shape that is already compiled, until that has wasted as much as a new one costs."""
-
-    def __init__(self, bases_per_batch: int, bases_per_compilation: float) -> None:
-        self.bases_per_batch = bases_per_batch
-        self.bases_per_compilation = bases_per_compilation
-        self.compiled: list[Shape] = []
-        self.wasted: dict[Shape, float] = collections.defaultdict(float)
-
-    def choose(self, length: int, as_long: int, waiting: int) -> Shape:
-        """The next batch's shape, when `as_long` of the `waiting` windows need `length` and none more."""
-
-        def bases_per_window(shape: Shape) -> float:
-            return shape.rows * shape.length / min(shape.rows, waiting)
-
-        snug = Shape(min(max(1, self.bases_per_batch // length), _next_power_of_two(waiting)), length)
-        if snug in self.compiled:
-            return snug
-        if roomy := [shape for shape in self.compiled if shape.length >= length]:
-            nearest = min(roomy, key=bases_per_window)
-            waste = bases_per_window(nearest) - bases_per_window(snug)
-            if self.wasted[snug] + as_long * waste < self.bases_per_compilation:
-                self.wasted[snug] += min(nearest.rows, as_long) * waste
-                return nearest
-        self.compiled.append(snug)
-        return snug
 
 
 def run_windows(
@@ -83,63 +58,94 @@ def run_windows(
     variables: PyTree,
     windows: Iterable[Window],
     on_progress: OnProgress | None = None,
-) -> Iterator[tuple[Window, np.ndarray]]:
-    """Each window with its row of `forward`'s result, in the order given."""
+    *,
+    expected: Lengths | None = None,
+    values_per_base: int = 1,
+    bases_per_batch: int | None = None,
+) -> Iterator[tuple[Window, Any]]:
+    """Each window with its row of `forward`'s result as NumPy arrays, in the order given.
+
+    `expected` counts the windows of each length, if that is known, so that the right shapes are chosen
+    from the start. `values_per_base` is the width of a per-base result, of which fewer can wait for
+    their turn. `bases_per_batch` replaces the device's usual batch.
+    """
     budget = _GPU if gpu() else _CPU
-    flops_per_base = 2 * sum(leaf.size for leaf in jax.tree.leaves(variables))
-    chooser = ShapeChooser(budget.bases_per_batch, budget.flops_per_compilation / flops_per_base)
+    devices = 1
+    bases_per_batch = bases_per_batch or budget.bases_per_batch
+    flops_per_base = 2 * sum(leaf.size for leaf in jax.tree.leaves(variables)) + _FLOPS_BESIDES_MATMULS
+    bases_per_compilation = devices * budget.flops_per_compilation / flops_per_base
+    shapes = Shapes(module.config.context, bases_per_batch, bases_per_compilation, devices)
+    pool_bases = devices * max(
+        min(_BASES_SORTED_AT_ONCE, _VALUES_WAITING // values_per_base), bases_per_batch
+    )
     variables = jax.device_put(variables)
 
-    def start(batch: list[Window], shape: Shape) -> Array:
-        ids = np.full(shape, module.tokenizer.pad_id, np.int32)
-        labels = np.full(shape, IGNORED, np.int32)
-        for row, window in enumerate(batch):
-            ids[row, : len(window.ids)] = window.ids
-            labels[row, : len(window.ids)] = window.labels
-        return forward(module, variables, ids, labels)  # type: ignore[arg-type]
-
-    for pool in _pools(windows):
-        batches = _batches([bucket(len(window.ids), module.config.context) for window in pool], chooser)
-        started = ((members, start([pool[i] for i in members], shape)) for members, shape in batches)
-        rows: dict[int, np.ndarray] = {}
-        for members, result in _one_ahead(started):
-            rows.update(zip(members, np.asarray(result), strict=False))
-            if on_progress:
-                on_progress(sum(pool[i].bases for i in members))
-        yield from ((window, rows.pop(i)) for i, window in enumerate(pool))
+    batches = _batches(windows, pool_bases, shapes, expected)
+    pad_id = module.tokenizer.pad_id
+    started = ((batch, forward(module, variables, *_arrays(batch, pad_id))) for batch in batches)
+    finished: dict[int, tuple[Window, Any]] = {}
+    turn = 0
+    for batch, result in _one_ahead(started):
+        leaves, structure = jax.tree.flatten(jax.device_get(result))
+        for (number, window), *rows in zip(batch.members, *leaves, strict=False):
+            finished[number] = window, structure.unflatten(rows)
+        if on_progress:
+            on_progress(sum(window.bases for _, window in batch.members))
+        while turn in finished:
+            yield finished.pop(turn)
+            turn += 1
 
 
-def _pools(windows: Iterable[Window]) -> Iterator[list[Window]]:
+def _batches(
+    windows: Iterable[Window], pool_bases: int, shapes: Shapes, expected: Lengths | None
+) -> Iterator[_Batch]:
+    """Each pool's longest windows go first, so that a batch's spare rows take shorter ones."""
+    seen: collections.Counter[int] = collections.Counter()
+    if expected:
+        shapes.plan(expected, complete=True)
+    for number, (pool, is_last) in enumerate(_pools(windows, pool_bases)):
+        lengths = [len(window.ids) for _, window in pool]
+        if not expected or max(lengths) > max(expected):
+            seen.update(lengths)
+            shapes.plan(seen, complete=is_last and number == 0)
+        # Windows of one shape keep their order, so that their results need not wait.
+        shape_of = {length: shapes.holding(length) for length in set(lengths)}
+        waiting = collections.deque(sorted(pool, key=lambda member: -shape_of[len(member[1].ids)].length))
+        pool.clear()
+        while waiting:
+            shape = shape_of[len(waiting[0][1].ids)]
+            yield _Batch(shape, [waiting.popleft() for _ in range(min(shape.rows, len(waiting)))])
+
+
+def _pools(windows: Iterable[Window], size: int) -> Iterator[tuple[list[tuple[int, Window]], bool]]:
+    """Numbered windows of about `size` bases in all, and whether they are known to be the last."""
     pool, bases = [], 0
-    for window in windows:
-        pool.append(window)
-        bases += max(len(window.ids), _SHORTEST_BUCKET)
-        if bases >= _BASES_SORTED_AT_ONCE:
-            yield pool
+    for number, window in enumerate(windows):
+        pool.append((number, window))
+        bases += max(len(window.ids), SHORTEST)
+        if bases >= size:
+            yield pool, False
             pool, bases = [], 0
-    yield pool
+    if pool:
+        yield pool, True
 
 
-def _batches(lengths: list[int], chooser: ShapeChooser) -> Iterator[tuple[list[int], Shape]]:
-    """Longest first, so that a batch's spare rows take shorter windows."""
-    waiting = collections.deque(sorted(range(len(lengths)), key=lambda i: -lengths[i]))
-    counts = collections.Counter(lengths)
-    while waiting:
-        longest = lengths[waiting[0]]
-        shape = chooser.choose(longest, counts[longest], len(waiting))
-        members = [waiting.popleft() for _ in range(min(shape.rows, len(waiting)))]
-        counts.subtract(lengths[i] for i in members)
-        yield members, shape
+def _arrays(batch: _Batch, pad_id: int) -> tuple[PyTree, ...]:
+    ids, labels = np.full(batch.shape, pad_id, np.int32), np.full(batch.shape, IGNORED, np.int32)
+    for row, (_, window) in enumerate(batch.members):
+        ids[row, : len(window.ids)] = window.ids
+        labels[row, : len(window.ids)] = window.labels
+    extras = [window.extras for _, window in batch.members]
+    if extras[0] is None:
+        return ids, labels
+    spare = [extras[0]] * (batch.shape.rows - len(extras))
+    return ids, labels, jax.tree.map(lambda *rows: np.stack(rows), *extras, *spare)
 
 
-def _one_ahead(started: Iterator[tuple[list[int], Array]]) -> Iterator[tuple[list[int], Array]]:
+def _one_ahead(started: Iterator[T]) -> Iterator[T]:
     """Starts the next batch before the caller waits for this one, which keeps the device busy."""
     current = next(started, None)
     while current is not None:
         following = next(started, None)
         yield current
         current = following
-
-
-def _next_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
