@@ -13,7 +13,7 @@ from jaxdna.config import Config
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.linear import Linear
-from jaxdna_kernels.moe import mix_experts
+from jaxdna.parallel.experts import experts_here, mix_split_experts
 
 NOWHERE = -1
 """The expert that padding is sent to."""
@@ -95,11 +95,13 @@ class MixtureOfExperts(nn.Module):
         chosen, weights = route(logits, bias, config)
         chosen = jnp.where(valid[..., None], chosen, NOWHERE)
 
-        normal = nn.initializers.normal(self.std)
-        gate_up = self.param("gate_up", normal, (config.routed, width, 2 * config.hidden_width))
-        down = self.param("down", normal, (config.routed, config.hidden_width, width))
+        normal, own = nn.initializers.normal(self.std), experts_here(config.routed)
+        gate_up = self.param("gate_up", normal, (own, width, 2 * config.hidden_width))
+        down = self.param("down", normal, (own, config.hidden_width, width))
         x, gate_up, down = (array.astype(self.execution.compute_dtype) for array in (x, gate_up, down))
-        y = mix_experts(x, chosen, weights, gate_up, down, backend=self.execution.backend)
+        y = mix_split_experts(
+            x, chosen, weights, gate_up, down, experts=config.routed, backend=self.execution.backend
+        )
         if config.shared:
             shared = GatedFeedForward(
                 config.shared * config.hidden_width,

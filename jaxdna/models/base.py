@@ -1,16 +1,21 @@
 """What the trainer and the tasks need from any architecture."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax
 from flax import struct
+from jax.sharding import AbstractMesh
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxdna.config import Config
 from jaxdna.data.masking import MaskingRecipe
 from jaxdna.data.tokenizer import Tokenizer
 from jaxdna.layers.execution import Execution
+from jaxdna.parallel.placement import fill_rows, padded_rows
+from jaxdna.parallel.shards import mesh_of, on_shards
 
 ParameterPath = tuple[str, ...]
 
@@ -51,6 +56,15 @@ class MaskedModel(nn.Module):
         raise NotImplementedError
 
     @nn.nowrap
+    def apply(self, variables: PyTree, *args: Any, **kwargs: Any) -> Any:
+        """Flax's `apply`. Under a mesh, a plain forward pass runs on each device's own rows."""
+        plain = len(args) == 1 and set(kwargs) <= {"keep_layers"}
+        mesh = mesh_of(args, variables) if plain else None
+        if mesh is None:
+            return super().apply(variables, *args, **kwargs)
+        return _apply_on_shards(self, mesh, kwargs.get("keep_layers", False), variables, *args)
+
+    @nn.nowrap
     def flops_per_base(self, length: int, report: Mapping[str, float]) -> float:
         """Useful forward FLOPs, given a step's `report`; training costs three times as much."""
         raise NotImplementedError
@@ -79,3 +93,16 @@ class MaskedModel(nn.Module):
     def decays(self, path: ParameterPath) -> bool:
         """Whether weight decay applies to the parameter at `path` within `params`."""
         return path[-1] not in ("bias", "scale")
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _apply_on_shards(
+    module: MaskedModel, mesh: AbstractMesh, keep_layers: bool, variables: PyTree, ids: Array
+) -> ModelOutput:
+    def forward(variables: PyTree, ids: Array) -> tuple[ModelOutput, dict[str, Array]]:
+        output = module.apply(variables, ids, keep_layers=keep_layers)
+        return output.replace(statistics={}), output.statistics
+
+    filled = fill_rows({"ids": ids}, padded_rows(len(ids), mesh), {"ids": module.tokenizer.pad_id})
+    output, statistics = on_shards(forward, mesh, variables, filled["ids"])
+    return jax.tree.map(lambda x: x[: len(ids)], output).replace(statistics=statistics)

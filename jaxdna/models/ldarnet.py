@@ -24,6 +24,7 @@ from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import child_variables, repeat
 from jaxdna.models.base import MaskedModel, ModelOutput, ParameterPath
 from jaxdna.models.ldarnet_config import LDARNetConfig, parse_stack
+from jaxdna.parallel.shards import shard_axes
 from jaxdna_kernels.attention import visible_pairs
 from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.moving_average import bidirectional_moving_average
@@ -163,7 +164,8 @@ class Stage(_Part):
         variables = child_variables(
             self, "inner", lambda key: next_stage(self.execution).init(key, encoded, segment_ids, segment_ids)
         )
-        too_small = jnp.sum(boundaries.sum() > jnp.array(sizes))
+        # Each device packs its own rows, and all take the branch that the fullest needs.
+        too_small = jnp.sum(jax.lax.pmax(boundaries.sum(), shard_axes()) > jnp.array(sizes))
         return jax.lax.switch(too_small, [functools.partial(run, size) for size in sizes], variables)
 
 

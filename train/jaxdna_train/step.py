@@ -1,6 +1,5 @@
 """The training state and the one jitted step that advances it."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import chex
@@ -8,11 +7,22 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
 from jaxdna.models.base import MaskedModel
+from jaxdna.parallel import create_sharded, place, shardings
 from jaxdna_train.config import OptimizerConfig
-from jaxdna_train.objective import loss_gradients, total_loss
+from jaxdna_train.objective import (
+    MASKED_BASES,
+    Batch,
+    Frozen,
+    Objective,
+    loss_gradients,
+    total_loss,
+    trainable,
+    with_trained,
+)
 from jaxdna_train.optimizer import make_optimizer
 
 
@@ -36,28 +46,61 @@ class StepMetrics(NamedTuple):
     report: dict[str, Array]
 
 
-def new_state(module: MaskedModel, variables: PyTree) -> TrainState:
-    optimizer = make_optimizer(module, OptimizerConfig(), 0.0).init(variables["params"])
-    return TrainState(variables, optimizer, *(jnp.zeros((), jnp.int32) for _ in range(3)))
+def new_state(
+    module: MaskedModel, variables: PyTree, *, frozen: Frozen | None = None, mesh: Mesh | None = None
+) -> TrainState:
+    """With a `mesh`, the variables move onto it and the optimiser's state is created in shards."""
+
+    def without_variables(params: PyTree) -> TrainState:
+        optimizer = make_optimizer(module, OptimizerConfig(), 0.0).init(trainable(params, frozen))
+        return TrainState(None, optimizer, *(jnp.zeros((), jnp.int32) for _ in range(3)))
+
+    if mesh is None:
+        return without_variables(variables["params"]).replace(variables=variables)
+    variables = place(variables, mesh)
+    return create_sharded(without_variables, mesh, variables["params"]).replace(variables=variables)
 
 
-def make_step(module: MaskedModel, config: OptimizerConfig, micro_batches: int = 1) -> jax.stages.Wrapped:
-    """`step(state, batch, learning_rate) -> (state, StepMetrics)`, which reuses the old state's memory."""
+def make_step(
+    module: MaskedModel,
+    config: OptimizerConfig,
+    micro_batches: int = 1,
+    *,
+    objective: Objective = MASKED_BASES,
+    frozen: Frozen | None = None,
+    mesh: Mesh | None = None,
+) -> jax.stages.Wrapped:
+    """`step(state, batch, learning_rate, key=None) -> (state, StepMetrics)`, in the old state's memory.
+
+    Each device cuts its rows into `micro_batches`. A row's random key follows from `key`, the step
+    and the row's place in the whole batch. Give `new_state` the same `frozen` and `mesh`.
+    """
 
     def train_step(
-        state: TrainState, batch: Mapping[str, Array], learning_rate: Array
+        state: TrainState, batch: Batch, learning_rate: Array, key: Array | None = None
     ) -> tuple[TrainState, StepMetrics]:
-        gradients, totals = loss_gradients(module, state.variables, batch, micro_batches)
-        loss, gradient_norm = total_loss(module, totals), optax.tree.norm(gradients)
+        key = jax.random.fold_in(jax.random.key(0) if key is None else key, state.step)
+        gradients, totals = loss_gradients(
+            module,
+            state.variables,
+            batch,
+            micro_batches,
+            objective=objective,
+            key=key,
+            frozen=frozen,
+            mesh=mesh,
+        )
+        loss, gradient_norm = total_loss(module, totals, objective), optax.tree.norm(gradients)
 
         collections = dict(state.variables)
         params = collections.pop("params")
+        trained = trainable(params, frozen)
         optimizer = make_optimizer(module, config, learning_rate)
         with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to its integer count.
-            updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
+            updates, optimizer_state = optimizer.update(gradients, state.optimizer, trained)
         variables = {
             **module.after_step(collections, totals.statistics, state.step),
-            "params": optax.apply_updates(params, updates),
+            "params": with_trained(params, optax.apply_updates(trained, updates)),
         }
         chex.assert_trees_all_equal_shapes_and_dtypes(variables, state.variables)
 
@@ -69,6 +112,8 @@ def make_step(module: MaskedModel, config: OptimizerConfig, micro_batches: int =
             skipped=jnp.where(finite, state.skipped, state.skipped + 1),
             skipped_in_a_row=jnp.where(finite, 0, state.skipped_in_a_row + 1),
         )
+        if mesh is not None:
+            state = jax.lax.with_sharding_constraint(state, shardings(state, mesh))
         bases = jnp.sum(batch["ids"] != module.tokenizer.pad_id)
         report = module.report(totals.statistics)
         return state, StepMetrics(loss, gradient_norm, bases, state.skipped_in_a_row, totals.sums, report)
