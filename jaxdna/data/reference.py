@@ -3,6 +3,7 @@
 import collections
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxdna.errors import UserError
 
 _REFSEQ_HUMAN = {f"nc_{number:06}": str(number) for number in range(1, 23)}
 _REFSEQ_HUMAN |= {"nc_000023": "x", "nc_000024": "y", "nc_012920": "m"}
+_MITOCHONDRION = ("mt", "mtdna", "mito", "mitochondrion_genome")
 _REGION = re.compile(r"(.+):([0-9][0-9,]{0,19})(?:(?:-|\.\.)([0-9][0-9,]{0,19}))?")
 
 
@@ -39,14 +41,18 @@ class Region(NamedTuple):
 def contig_alias(name: str) -> str:
     """The same for UCSC's, Ensembl's and RefSeq's names: chr17, 17 and NC_000017.11; chrM and MT."""
     bare = name.lower().removeprefix("chr")
-    return "m" if bare == "mt" else _REFSEQ_HUMAN.get(bare.partition(".")[0], bare)
+    return "m" if bare in _MITOCHONDRION else _REFSEQ_HUMAN.get(bare.partition(".")[0], bare)
 
 
 class Reference:
     """Contigs and their bases, in the letters ACGTN. `open_reference` makes one."""
 
-    def __init__(self, label: str, contigs: Iterable[Contig], letters: Callable[[int, int], bytes]) -> None:
-        self.label = label
+    def __init__(
+        self, files: list[Path], contigs: Iterable[Contig], letters: Callable[[int, int], bytes]
+    ) -> None:
+        self.files = files
+        self.label = str(files[0]) if files else "the genome"
+        self.label += f" and {len(files) - 1:,} more files" if len(files) > 1 else ""
         self.contigs = list(contigs)
         self._letters = letters
         self._by_alias = collections.defaultdict(list)
@@ -118,9 +124,8 @@ def open_reference(genome: Genome, on_progress: Progress | None = None) -> Refer
     files = find_files(genome)
     store = open_store(files, on_progress=on_progress)
     spans = zip(store.ids(), store.spans.tolist(), strict=True)
-    label = str(files[0]) + (f" and {len(files) - 1:,} more files" if len(files) > 1 else "")
     return Reference(
-        label, (Contig(name, stop - start, start) for name, (start, stop) in spans), store.letters
+        files, (Contig(name, stop - start, start) for name, (start, stop) in spans), store.letters
     )
 
 
@@ -129,4 +134,4 @@ def _in_memory(genome: Mapping[str, str]) -> Reference:
     offsets = np.cumsum([0, *map(len, parts)]).tolist()
     letters = b"".join(parts)
     contigs = map(Contig, map(str, genome), map(len, parts), offsets)
-    return Reference("the genome", contigs, lambda start, stop: letters[start:stop])
+    return Reference([], contigs, lambda start, stop: letters[start:stop])
