@@ -4,22 +4,20 @@ import contextlib
 import json
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
 
 import typer
 from rich import progress
 from rich.console import Console
+
+from jaxdna.progress import Advance
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 # Names of files and records are the user's text, never markup.
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
-
-
-class Advance(Protocol):
-    def __call__(self, amount: float = 1, note: str | None = None) -> None: ...
 
 
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
@@ -31,6 +29,21 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     width = max(map(len, rows), default=0)
     for key, text in rows.items():
         stdout.print(f"{key:<{width}}  {text}")
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Prints aligned columns under the rows' keys. A missing value shows as a dash."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [["-" if row.get(name) is None else _text(row[name]) for name in names] for row in rows]
+    widths = [max(map(len, column)) for column in zip(names, *cells, strict=True)]
+    for line in (names, *cells):
+        stdout.print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def with_interval(value: float | None, interval: Sequence[float] | None, digits: int = 4) -> str:
+    """Such as `0.4919 [0.4890, 0.4951]`."""
+    text = "-" if value is None else f"{value:.{digits}f}"
+    return f"{text} [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else text
 
 
 @contextlib.contextmanager

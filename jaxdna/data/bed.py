@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxdna.data import intervals
 from jaxdna.data.files import as_text, open_bytes
+from jaxdna.data.reference import contig_alias
 from jaxdna.data.store import Store
 from jaxdna.errors import UserError
 
@@ -27,6 +28,8 @@ class BedRow(NamedTuple):
     stop: int
     name: str
     line: int
+    strand: str = "."
+    """`+`, `-`, or `.` for a row that has none."""
 
 
 class BedRegions(NamedTuple):
@@ -41,13 +44,15 @@ class BedRegions(NamedTuple):
 
 def _parse_row(line: str, number: int, path: Path) -> BedRow:
     fields = [field.strip() for field in line.split("\t" if "\t" in line else None)]
-    contig, start, stop, name, *_ = *fields, "", "", ""
+    contig, start, stop, name, _, strand, *_ = *fields, *[""] * 5
     if not all(_COORDINATE.fullmatch(text) and float(text).is_integer() for text in (start, stop)):
         raise UserError(
             f"{path}, line {number}: {line[:60]!r} is not BED. A row is a contig, a start and an end "
             "(whole numbers from 0, in plain digits), separated by tabs, in UTF-8 text."
         )
-    row = BedRow(contig, int(float(start)), int(float(stop)), name, number)
+    row = BedRow(
+        contig, int(float(start)), int(float(stop)), name, number, strand if strand in ("+", "-") else "."
+    )
     if row.start > row.stop:
         raise UserError(f"{path}, line {number}: the start {start} is after the end {stop}. Swap them.")
     return row
@@ -60,12 +65,6 @@ def read_bed(path: Path) -> Iterator[BedRow]:
             line = written.replace('"', "").strip()
             if not _NOT_A_ROW.match(line):
                 yield _parse_row(line, number, path)
-
-
-def contig_alias(name: str) -> str:
-    """The same for UCSC's and Ensembl's names of a chromosome: chr17 and 17, chrM and MT."""
-    bare = name.lower().removeprefix("chr")
-    return "m" if bare == "mt" else bare
 
 
 def _find_records(contigs: set[str], store: Store, path: Path) -> dict[str, int]:
