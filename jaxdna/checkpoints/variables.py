@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
 from jaxdna.errors import UserError
 from jaxdna.layers.execution import Execution
 from jaxdna.models import architecture
 from jaxdna.models.base import ModelConfig
+from jaxdna.parallel import create_sharded, place
 
 _NAMES_SHOWN = 3
 _SMALL_MODEL = 30_000_000
@@ -36,17 +38,20 @@ def initialise(config: ModelConfig, key: Array) -> PyTree:
     return module.init(key, jnp.zeros((1, 8), jnp.int32))
 
 
-def random_variables(config: ModelConfig, seed: int) -> PyTree:
-    """Variables on the default device."""
+def random_variables(config: ModelConfig, seed: int, mesh: Mesh | None = None) -> PyTree:
+    """Variables on the default device, or in shards on `mesh`."""
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_variables(config)))
     platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
     if size >= _SMALL_MODEL or (platforms and "cpu" not in platforms):
-        return initialise(config, jax.random.key(seed))
+        if mesh is None:
+            return initialise(config, jax.random.key(seed))
+        return create_sharded(lambda seed: initialise(config, jax.random.key(seed)), mesh, seed)
     # For a small model, optimising the generators' code takes far longer than running it, above all on a GPU.
     unoptimised: dict[str, Any] = {"xla_backend_optimization_level": 0}
     cpu = jax.local_devices(backend="cpu")[0]
     key = jax.device_put(jax.random.key(seed), cpu)
-    return jax.device_put(jax.device_get(initialise.lower(config, key).compile(unoptimised)(key)))
+    variables = jax.device_get(initialise.lower(config, key).compile(unoptimised)(key))
+    return jax.device_put(variables) if mesh is None else place(variables, mesh)
 
 
 def abstract_variables(config: ModelConfig) -> PyTree:

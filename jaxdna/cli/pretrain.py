@@ -2,12 +2,14 @@
 
 import os
 import signal
+import traceback
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jaxdna.cli.output import JsonOption, file_progress, print_result, progress_bar
+from jaxdna.cli.output import JsonOption, file_progress, print_result, progress_bar, stderr
+from jaxdna.errors import UserError
 
 
 def pretrain(
@@ -36,14 +38,28 @@ def pretrain(
             metavar="MODEL", help="Go on from this model's sizes and weights, with a new optimiser."
         ),
     ] = None,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME:PORT",
+            help="For several hosts without SLURM: host 0's address and a free port, the same on all.",
+        ),
+    ] = None,
+    host_count: Annotated[
+        int | None,
+        typer.Option("--hosts", metavar="N", help="How many hosts. Under SLURM, 1 keeps each task alone."),
+    ] = None,
+    host: Annotated[int | None, typer.Option(metavar="I", help="This host's number, from 0.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Pre-train a masked language model. Run the same command again to resume."""
     import jaxdna_train
+    from jaxdna_train import hosts
     from jaxdna_train.allocator import run_steps_on_the_calling_thread
     from jaxdna_train.overrides import parse_assignments
 
     run_steps_on_the_calling_thread()
+    hosts.connect(coordinator, host_count, host)
     try:
         result = jaxdna_train.pretrain(
             config,
@@ -58,4 +74,30 @@ def pretrain(
     except KeyboardInterrupt:
         # The run has saved and closed its files. An ordinary exit would wait for the compiler's threads.
         os._exit(128 + signal.SIGINT)
-    print_result(result, as_json)
+    except Exception as error:
+        if hosts.count() > 1:
+            _leave_the_other_hosts(error)
+        raise
+    if hosts.is_lead():
+        print_result(result, as_json)
+
+
+def _leave_the_other_hosts(error: Exception) -> None:
+    """Returns on the lead if all hosts have failed, so that one message stands for all."""
+    import jax
+
+    from jaxdna_train import hosts
+
+    host, lost = jax.process_index(), hosts.is_lost_contact(error)
+    if not lost and hosts.all_have_failed():
+        if host == 0:
+            return
+        raise typer.Exit(1)
+    if lost:
+        stderr.print(f"Error: host {host} lost contact with another; run the same command again to resume")
+    elif isinstance(error, UserError | OSError):
+        stderr.print(f"Error: on host {host}: {error}")
+    else:
+        traceback.print_exception(error)
+    # An ordinary exit would wait for the others, which are waiting for this one.
+    os._exit(1)

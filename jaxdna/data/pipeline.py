@@ -19,7 +19,6 @@ from jaxdna.data.masking import Batch, MaskingRecipe
 from jaxdna.data.shuffling import shuffle
 from jaxdna.data.store import N_CODE, PAD_CODE
 from jaxdna.data.tokenizer import Tokenizer
-from jaxdna.errors import UserError
 
 _COMPLEMENT_CODES = np.array([3, 2, 1, 0, N_CODE, PAD_CODE], np.uint8)
 # Multiples of the golden ratio keep each epoch's cuts far from those of the epochs before it.
@@ -96,35 +95,34 @@ def training_batches(
     batch_size: int,
     seed: int,
     position: int = 0,
-    host: int = 0,
-    hosts: int = 1,
+    rows: range | None = None,
 ) -> Generator[Batch, None, None]:
-    """This host's rows of each global batch, without end, prefetched on a thread. Close it when done.
+    """Batches without end, prefetched on a thread. Close it when done.
 
-    `position` is the number of windows that the run has used up, over all hosts.
+    `position` is the number of windows that the run has used up. One of several hosts reads only
+    its `rows` of each batch, which may be none.
     """
-    if batch_size < 1 or batch_size % hosts:
-        raise UserError(f"The batch size {batch_size} must be a positive multiple of the {hosts} hosts.")
-    rows = batch_size // hosts
+    rows = range(batch_size) if rows is None else rows
     stream = WindowStream(corpus, tokenizer, seed, recipe.reverse_complement_rate)
 
     # Small batches are loaded several at a time, where they are neighbours in the stream.
-    steps = max(1, _BASES_PER_LOAD // (rows * corpus.length)) if hosts == 1 else 1
+    steps = max(1, _BASES_PER_LOAD // (batch_size * corpus.length)) if rows == range(batch_size) else 1
 
     def load(first: int) -> Batch:
-        rng = _generator(seed, _Purpose.MASKING, first * corpus.length)
-        return recipe.corrupt(stream.read(first, steps * rows), tokenizer, rng)
+        ids = stream.read(first, steps * len(rows)) if rows else np.empty((0, corpus.length), np.int32)
+        return recipe.corrupt(ids, tokenizer, _generator(seed, _Purpose.MASKING, first * corpus.length))
 
-    loads = grain.MapDataset.range(position + host * rows, _ENDLESS, steps * batch_size).map(load)
-    return _prefetch_and_split(loads, rows)
+    loads = grain.MapDataset.range(position + rows.start, _ENDLESS, steps * batch_size).map(load)
+    return _prefetch_and_split(loads, steps)
 
 
-def _prefetch_and_split(loads: grain.MapDataset[Batch], rows: int) -> Generator[Batch, None, None]:
+def _prefetch_and_split(loads: grain.MapDataset[Batch], steps: int) -> Generator[Batch, None, None]:
     options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED_LOADS)
     with contextlib.closing(iter(loads.to_iter_dataset(options))) as prefetched:
         for load in prefetched:
-            for first in range(0, len(load["ids"]), rows):
-                yield {key: values[first : first + rows] for key, values in load.items()}
+            rows = len(load["ids"]) // steps
+            for step in range(steps):
+                yield {key: values[step * rows : (step + 1) * rows] for key, values in load.items()}
 
 
 def _held_out_codes(corpus: Corpus, sequences: int) -> NDArray[np.uint8]:

@@ -9,7 +9,6 @@ from jaxdna.data.masking import BASE_MASKING, HYBRIDMOE_MASKING, IGNORED
 from jaxdna.data.pipeline import held_out_batches, training_batches
 from jaxdna.data.shuffling import shuffle
 from jaxdna.data.tokenizer import BASE_TOKENIZER, HYBRIDMOE_TOKENIZER
-from jaxdna.errors import UserError
 from tests.data.helpers import corpus_of, random_dna, region_texts, reverse_complement, write_fasta
 
 FORWARD_ONLY = dataclasses.replace(BASE_MASKING, reverse_complement_rate=0)
@@ -56,7 +55,7 @@ def test_the_stream_depends_only_on_seed_and_position(mixed):
     assert np.array_equal(take(mixed, 40, batch_size=32), take(mixed, 1, batch_size=1280))
     assert np.array_equal(take(mixed, 24, batch_size=8), whole)
     assert np.array_equal(take(mixed, 3, batch_size=32, position=96), whole[:, 96:])
-    by_host = [take(mixed, 6, batch_size=32, host=host, hosts=2).reshape(2, 6, 16, 64) for host in (0, 1)]
+    by_host = [take(mixed, 6, batch_size=32, rows=range(n, n + 16)).reshape(2, 6, 16, 64) for n in (0, 16)]
     assert np.array_equal(np.concatenate(by_host, axis=2).reshape(whole.shape), whole)
     assert np.mean(take(mixed, 6, batch_size=32, seed=1)[0] == whole[0]) < 0.4
     assert len({(row == IGNORED).tobytes() for row in whole[1]}) > 180
@@ -69,9 +68,10 @@ def test_resuming_far_ahead_replays_nothing(mixed):
     )
 
 
-def test_a_batch_must_split_over_the_hosts(mixed):
-    with pytest.raises(UserError, match="multiple of the 3 hosts"):
-        take(mixed, 1, batch_size=8, hosts=3)
+def test_hosts_may_have_unequal_shares_or_none(mixed):
+    shares = range(3), range(3, 5), range(5, 5)
+    by_host = [take(mixed, 2, batch_size=5, rows=rows).reshape(2, 2, len(rows), 64) for rows in shares]
+    assert np.array_equal(np.concatenate(by_host, axis=2), take(mixed, 2, batch_size=5).reshape(2, 2, 5, 64))
 
 
 def test_each_epoch_has_every_base_once_in_new_windows(tmp_path):

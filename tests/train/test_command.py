@@ -109,7 +109,7 @@ def test_ctrl_c_while_compiling_exits_without_a_traceback(tmp_path):
     assert process.returncode == 130
 
 
-def test_the_log_names_backends_skipped_bases_and_idle_devices(real_data, tmp_path):
+def test_the_log_names_backends_skipped_bases_and_the_mesh(real_data, tmp_path):
     genome = real_data / "eukaryotes" / "human_GRCh38_chr9_1-1000000.fa.gz"
     small = ("--set", "data.batch=2", "--set", "data.length=64", "--set", "log.held_out_bases=512")
     status, _, stderr = run(
@@ -118,5 +118,5 @@ def test_the_log_names_backends_skipped_bases_and_idle_devices(real_data, tmp_pa
         JAX_NUM_CPU_DEVICES="2",
     )
     assert status == 0, stderr
-    for text in ("attention: xla backend", "gap", "2 devices are visible"):
+    for text in ("attention: xla backend", "gap", "2 devices, as a mesh of data 2"):
         assert text in stderr and text in (tmp_path / "train.log").read_text()

@@ -9,6 +9,7 @@ import pytest
 import jaxdna
 from jaxdna.errors import UserError
 from jaxdna.layers.execution import Execution
+from jaxdna.parallel import make_mesh
 from jaxdna_train import memory, pretrain
 from jaxdna_train.config import BatchedDataConfig, Stage
 from jaxdna_train.monitor import MOST_SKIPPED_IN_A_ROW
@@ -121,9 +122,13 @@ def test_a_failed_allocation_names_what_is_left_to_lower():
     stage = Stage(
         name="main", data=BatchedDataConfig(micro_batch=1, length=512), execution=Execution(remat=True)
     )
-    with pytest.raises(UserError, match=r"lower data\.length from 512"), memory.explaining_exhaustion(stage):
+    mesh = make_mesh(devices=jax.devices()[:1])
+    with (
+        pytest.raises(UserError, match=r"lower data\.length from 512"),
+        memory.explaining_exhaustion(stage, mesh),
+    ):
         jax.numpy.zeros((2**25, 2**25)).block_until_ready()
-    with pytest.raises(ValueError, match="unrelated"), memory.explaining_exhaustion(stage):
+    with pytest.raises(ValueError, match="unrelated"), memory.explaining_exhaustion(stage, mesh):
         raise ValueError("unrelated")
 
 

@@ -2,17 +2,18 @@ import contextlib
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import chex
 import filelock
-import jax
 import pytest
 
 import jaxdna
 from jaxdna.errors import UserError
 from jaxdna_train import pretrain
 from jaxdna_train.checkpoints import Checkpoints, saved_steps
-from jaxdna_train.step import new_state
+from jaxdna_train.layout import Layout
+from jaxdna_train.overrides import parse_config
 from tests.train import runs
 
 pytestmark = pytest.mark.usefixtures("no_plot")
@@ -63,7 +64,7 @@ def test_the_model_of_an_unfinished_run_is_its_checkpoints(genome, tmp_path):
     crash_at(19, runs.settings(genome), tmp_path)
     model = jaxdna.load(tmp_path)
     with contextlib.closing(Checkpoints(tmp_path / "checkpoints", 2, ())) as checkpoints:
-        state = checkpoints.restore(10, jax.eval_shape(lambda: new_state(model.module, model.variables)))
+        state = checkpoints.restore(10, Layout.of(parse_config(runs.settings(genome), "")).shapes)
     assert state.step == 10
     chex.assert_trees_all_equal(state.variables, model.variables)
 
@@ -83,6 +84,14 @@ def test_settings_that_leave_the_result_alone_may_change(genome, unbroken, tmp_p
     assert [row["step"] for row in runs.rows(out)] == [*range(1, 11), 15, 20, 25, 30]
     for key in ("loss", "held_out/cross_entropy"):
         assert runs.rows(out)[-1][key] == pytest.approx(runs.rows(unbroken)[-1][key], rel=1e-4)
+
+
+def test_a_run_of_the_first_release_resumes(tmp_path):
+    golden = shutil.copytree(Path(__file__).parents[1] / "golden" / "run-v1", tmp_path / "golden")
+    pretrain(runs.settings(golden / "genome.fa"), golden / "run")
+    assert "checkpoint of step 10" in (golden / "run" / "train.log").read_text()
+    losses = [row["loss"] for row in runs.rows(golden / "run")]
+    assert losses == pytest.approx(json.loads((golden / "losses.json").read_text()), rel=1e-4)
 
 
 def test_a_different_config_is_refused_by_key(genome, unbroken, finished):

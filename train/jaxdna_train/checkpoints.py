@@ -1,4 +1,8 @@
-"""A run's checkpoints: written in the background, committed by a rename, and checked before use."""
+"""A run's checkpoints: written in the background, committed by a rename, and checked before use.
+
+Each host writes and reads its own shards, and the lead does the rest. What is stored does not
+depend on the mesh.
+"""
 
 import dataclasses
 import json
@@ -9,12 +13,13 @@ import zlib
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-import jax
 import orbax.checkpoint as ocp
 
 from jaxdna.atomic import whole_file
 from jaxdna.errors import UserError
+from jaxdna_train import hosts
 from jaxdna_train.memory import tree_bytes
 from jaxdna_train.step import TrainState
 
@@ -51,6 +56,11 @@ class Checkpoints:
 
     def newest_intact(self) -> Position | None:
         """Names and sets aside damaged checkpoints newer than the one returned. None means step 0."""
+        values = hosts.from_lead(self._find_newest_intact)
+        return Position(**values) if values else None
+
+    def _find_newest_intact(self) -> dict[str, Any] | None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
         steps = saved_steps(self._folder)
         damage: dict[Path, str] = {}
         while steps and (problem := _find_damage(self._path(steps[-1]))):
@@ -73,9 +83,8 @@ class Checkpoints:
         return any(self._folder.glob("*.damaged"))
 
     def restore(self, step: int, shapes: TrainState) -> TrainState:
-        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
-        return self._orbax.restore(self._path(step) / "state", target)
+        """The state, sharded as `shapes` says."""
+        return self._orbax.restore(self._path(step) / "state", shapes)
 
     def require_space(self, state: TrainState) -> None:
         """Room for one more checkpoint, and for the model that is written after it."""
@@ -87,11 +96,9 @@ class Checkpoints:
             )
 
     def save(self, state: TrainState, position: Position, then: Callable[[], None]) -> None:
-        """Returns once the state is copied, so that the next step may overwrite it."""
+        """Returns once the state is copied, so that the next step may overwrite it. The lead calls `then`."""
         self.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self.require_space(state)
-        self._scratch.mkdir(parents=True)
+        hosts.from_lead(lambda: self._make_room(state))
         self._orbax.save(self._scratch / "state", state)
         self._saving = self._worker.submit(self._commit, position, then)
 
@@ -100,6 +107,11 @@ class Checkpoints:
         saving, self._saving = self._saving, None
         if saving is not None:
             saving.result()
+
+    def raise_if_failed(self) -> None:
+        """Does not wait. A run should not train on for hours after its disk has filled up."""
+        if self._saving is not None and self._saving.done():
+            self.wait()
 
     def close(self) -> None:
         try:
@@ -111,6 +123,11 @@ class Checkpoints:
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
 
+    def _make_room(self, state: TrainState) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self.require_space(state)
+        self._scratch.mkdir(parents=True)
+
     def _cannot_write(self, cause: str) -> UserError:
         return UserError(
             f"cannot write a checkpoint in {self._folder}: {cause}; "
@@ -120,21 +137,27 @@ class Checkpoints:
     def _commit(self, position: Position, then: Callable[[], None]) -> None:
         try:
             self._orbax.wait_until_finished()
+            if not hosts.is_lead():
+                return
+            _seal(self._scratch, position)
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
             shutil.rmtree(self._scratch, ignore_errors=True)
             raise self._cannot_write(str(error).partition(" [")[0]) from None
-        with whole_file(self._scratch / "position.json") as file:
-            file.write_text(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(position)}))
-        files = sorted(path for path in self._scratch.rglob("*") if path.is_file())
-        checksums = {path.relative_to(self._scratch).as_posix(): _checksum(path) for path in files}
-        with whole_file(self._scratch / "checksums.json") as file:
-            file.write_text(json.dumps(checksums))
         self._scratch.rename(self._path(position.step))
         then()
         for step in saved_steps(self._folder)[: -self._keep]:
             if step not in self._permanent:
                 # Renamed first, so that a kill leaves no half-deleted checkpoint.
                 shutil.rmtree(self._path(step).rename(self._scratch))
+
+
+def _seal(checkpoint: Path, position: Position) -> None:
+    with whole_file(checkpoint / "position.json") as file:
+        file.write_text(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(position)}))
+    files = sorted(path for path in checkpoint.rglob("*") if path.is_file())
+    checksums = {path.relative_to(checkpoint).as_posix(): _checksum(path) for path in files}
+    with whole_file(checkpoint / "checksums.json") as file:
+        file.write_text(json.dumps(checksums))
 
 
 def _checksum(path: Path) -> int:
@@ -160,8 +183,8 @@ def _find_damage(checkpoint: Path) -> str | None:
     return None if "position.json" in checksums else "checksums.json is altered"
 
 
-def _read_position(checkpoint: Path) -> Position:
+def _read_position(checkpoint: Path) -> dict[str, Any]:
     values = json.loads((checkpoint / "position.json").read_bytes())
     if (version := values.pop("format_version")) != FORMAT_VERSION:
         raise UserError(f"{checkpoint} has format version {version}, not {FORMAT_VERSION}; upgrade jaxdna")
-    return Position(**values)
+    return values

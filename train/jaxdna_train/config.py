@@ -13,6 +13,7 @@ from jaxdna.config import Config
 from jaxdna.data.config import DataConfig
 from jaxdna.layers.execution import Execution
 from jaxdna.models.base import ModelConfig
+from jaxdna.parallel import MeshConfig
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -24,18 +25,16 @@ class BatchedDataConfig(DataConfig):
     root: str | None = None
     """The folder that relative paths start from, in place of the working directory."""
     batch: Annotated[int, Field(gt=0, le=1_000_000)] = 32
-    """Windows in an optimiser step."""
+    """Windows in an optimiser step, over all devices."""
     micro_batch: PositiveInt | None = None
-    """The most windows on the device at once. It trades speed for memory and leaves the result alone."""
+    """The most windows on each device at once. It trades speed for memory and leaves the result alone."""
 
-    @property
-    def micro_batches(self) -> int:
-        return math.ceil(self.batch / (self.micro_batch or self.batch))
+    def micro_batches(self, devices: int) -> int:
+        return math.ceil(self.batch / (devices * (self.micro_batch or self.batch)))
 
-    @property
-    def rows(self) -> int:
-        """Windows in each micro-batch, with the batch shared evenly among them."""
-        return math.ceil(self.batch / self.micro_batches)
+    def rows(self, devices: int) -> int:
+        """Windows on each device at once, with the batch shared evenly among devices and micro-batches."""
+        return math.ceil(self.batch / (devices * self.micro_batches(devices)))
 
     def for_corpus(self) -> DataConfig:
         sources = tuple(
@@ -111,6 +110,7 @@ class RunConfig(Config):
     data: BatchedDataConfig = Field(default=BatchedDataConfig(), validate_default=True)
     optimizer: OptimizerConfig = OptimizerConfig()
     execution: Execution = Execution()
+    mesh: MeshConfig = MeshConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
     stages: tuple[Stage, ...] = ()

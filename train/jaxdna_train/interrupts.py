@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C and SIGTERM until the run has saved."""
+"""Putting off Ctrl-C and SIGTERM until the run has saved, whichever hosts they reach."""
 
 import contextlib
 import logging
@@ -6,6 +6,14 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from jaxdna_train import hosts
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +44,29 @@ def deferring_interrupts() -> Iterator[Callable[[], bool]]:
         yield lambda: bool(received)
     finally:
         restore()
-    if received:
+    if first := max(hosts.exchange(received[0] if received else 0)):
         logger.info("Stopped after saving; the same command resumes the run.")
-        signal.raise_signal(received[0])
+        jax.distributed.shutdown()
+        signal.raise_signal(first)
         raise KeyboardInterrupt  # The program's own handler has returned, but this run is unfinished.
+
+
+class StopVote:
+    """Makes all hosts stop after the same step when any has had a signal.
+
+    The vote is queued on the devices ahead of a step and read behind it, so no device waits for it.
+    """
+
+    def __init__(self, mesh: Mesh, interrupted: Callable[[], bool]) -> None:
+        self._interrupted = interrupted
+        self._ballots = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+        self._tally = jax.jit(jnp.max, out_shardings=NamedSharding(mesh, PartitionSpec()))
+        self._result: Array | None = None
+
+    def cast(self) -> None:
+        if hosts.count() > 1:
+            own = np.full(len(self._ballots.addressable_devices), self._interrupted(), np.int32)
+            self._result = self._tally(jax.make_array_from_process_local_data(self._ballots, own))
+
+    def carried(self) -> bool:
+        return self._interrupted() if self._result is None else bool(self._result)

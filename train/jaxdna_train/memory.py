@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import psutil
+from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from jaxdna.errors import UserError
@@ -19,68 +20,79 @@ def tree_bytes(tree: PyTree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def shard_bytes(tree: PyTree) -> int:
+    """What each device holds of a tree whose leaves carry their shardings."""
+    leaves = jax.tree.leaves(tree)
+    return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
+
+
 def free_bytes() -> int:
-    """What the device can still allocate. On a CPU, Linux would grant more and then kill the process."""
-    statistics = jax.local_devices()[0].memory_stats() or {}
-    if statistics.get("bytes_limit"):
-        return statistics["bytes_limit"] - statistics["bytes_in_use"]
+    """What each device can still allocate. On a CPU, Linux would grant more and then kill the process."""
+    statistics = [device.memory_stats() or {} for device in jax.local_devices()]
+    if statistics[0].get("bytes_limit"):
+        return min(each["bytes_limit"] - each["bytes_in_use"] for each in statistics)
     resident = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(limit - resident for limit in _cgroup_limits())])
+    free = min([psutil.virtual_memory().available, *(limit - resident for limit in _cgroup_limits())])
+    return free // len(statistics)
 
 
-def require_room_for_state(state: PyTree) -> None:
-    """Called before any of it is allocated. Gradients take as much again as the weights."""
-    needed, free = tree_bytes(state) + tree_bytes(state.variables), free_bytes()
+def require_room_for_state(state: PyTree, mesh: Mesh) -> None:
+    """Called before any of it is allocated. Gradients take at least as much again as the weights."""
+    needed, free = shard_bytes(state) + shard_bytes(state.variables), free_bytes()
     if needed > free:
+        cures = [*_mesh_cures(mesh), "lower the sizes under `model`", "choose a smaller preset"]
         raise UserError(
-            f"out of memory: the weights, gradients and optimiser state take {_gib(needed)} whatever the "
-            f"batch, and {_gib(free)} is free; lower the sizes under `model`, or choose a smaller preset"
+            f"out of memory: the weights, gradients and optimiser state take {_gib(needed)} on a device "
+            f"whatever the batch, and {_gib(free)} is free; {', or '.join(cures)}"
         )
 
 
 def step_bytes(step: jax.stages.Compiled) -> int:
-    """What the compiled step needs besides the state, which it takes over and returns."""
+    """What the compiled step needs on each device besides the state, which it takes over and returns."""
     analysis = step.memory_analysis()
     assert analysis is not None
     held = analysis.temp_size_in_bytes + analysis.argument_size_in_bytes + analysis.output_size_in_bytes
     return held - 2 * analysis.alias_size_in_bytes
 
 
-def require_room_for_step(step: jax.stages.Compiled, state: PyTree, stage: Stage) -> None:
+def require_room_for_step(step: jax.stages.Compiled, state: PyTree, stage: Stage, mesh: Mesh) -> None:
     """Called once the state is allocated."""
     # On a CPU, the copy that a checkpoint is written from shares the memory with the running step.
-    needed, free = (
-        step_bytes(step),
-        free_bytes() - (tree_bytes(state) if jax.default_backend() == "cpu" else 0),
-    )
+    copy = shard_bytes(state) if jax.default_backend() == "cpu" else 0
+    needed, free = step_bytes(step), free_bytes() - copy
     if needed > free:
-        rows = int(0.8 * stage.data.rows * free / needed)
         raise UserError(
-            f"out of memory: a step needs {_gib(needed)} and {_gib(max(free, 0))} is free; "
-            + _cure(stage, rows)
+            f"out of memory: a step needs {_gib(needed)} on a device and {_gib(max(free, 0))} is free; "
+            + _cure(stage, mesh, 0.8 * free / needed)
         )
 
 
 @contextlib.contextmanager
-def explaining_exhaustion(stage: Stage) -> Iterator[None]:
+def explaining_exhaustion(stage: Stage, mesh: Mesh) -> Iterator[None]:
     try:
         yield
     except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
         exhausted = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
         if isinstance(error, UserError) or not (exhausted or "out of memory" in str(error).lower()):
             raise
-        raise UserError(f"out of memory; {_cure(stage, stage.data.rows // 2)}") from None
+        raise UserError(f"out of memory; {_cure(stage, mesh, 0.5)}") from None
 
 
-def _cure(stage: Stage, rows: int) -> str:
-    cures = []
-    if stage.data.rows > 1:
-        cures.append(f"lower data.micro_batch from {stage.data.rows} (--set data.micro_batch={max(rows, 1)})")
+def _cure(stage: Stage, mesh: Mesh, share_to_keep: float) -> str:
+    cures, rows = [], stage.data.rows(mesh.size)
+    if rows > 1:
+        fewer = max(int(rows * share_to_keep), 1)
+        cures.append(f"lower data.micro_batch from {rows} (--set data.micro_batch={fewer})")
     if not stage.execution.remat:
         cures.append("recompute activations (--set execution.remat=true)")
+    cures = cures or _mesh_cures(mesh)
     if not cures:
         return f"lower data.length from {stage.data.length}, or choose a smaller model"
     return f"{' or '.join(cures)}, which leaves the result as it is"
+
+
+def _mesh_cures(mesh: Mesh) -> list[str]:
+    return ["split the optimiser's state over all devices (--set mesh.data=1)"] * (mesh.shape["data"] > 1)
 
 
 def _cgroup_limits() -> Iterator[int]:

@@ -21,9 +21,9 @@ logger = logging.getLogger(__name__)
 
 
 class Monitor:
-    """Holds each step's metrics on the device until `read` fetches them together."""
+    """Holds each step's metrics on the device until `read` fetches them together. Only the lead has a log."""
 
-    def __init__(self, module: MaskedModel, stage: Stage, log: MetricsLog, peak_flops: float) -> None:
+    def __init__(self, module: MaskedModel, stage: Stage, log: MetricsLog | None, peak_flops: float) -> None:
         self._module, self._stage, self._log, self._peak_flops = module, stage, log, peak_flops
         self._unread: list[tuple[int, float, StepMetrics]] = []
         self._last_line = -float("inf")
@@ -51,7 +51,8 @@ class Monitor:
         return self._row(*unread[-1])
 
     def write(self, row: Row, held_out: Mapping[str, float]) -> None:
-        self._log.write({**row, **held_out})
+        if self._log:
+            self._log.write({**row, **held_out})
         if held_out or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             figures = f"{describe(row)}, MFU {row['mfu']:.1%}, accuracy {row['accuracy']:.3f}"
@@ -82,7 +83,7 @@ class Monitor:
 
     def _log_skipped(self, row: Row, in_a_row: int, write: bool) -> None:
         hopeless = in_a_row >= MOST_SKIPPED_IN_A_ROW
-        if write or hopeless:
+        if self._log and (write or hopeless):
             self._log.write(row)
         if hopeless:
             raise UserError(

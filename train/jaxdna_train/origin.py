@@ -5,7 +5,6 @@ import zlib
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -37,7 +36,7 @@ class Origin:
         return self._read[0]
 
     def take_variables(self, shapes: PyTree) -> PyTree:
-        """A copy on the device, which the step is free to overwrite."""
+        """A copy on the host, which the step is free to overwrite."""
         (_, variables), self._read = self._read or load_model(self.name), None
         check_shapes(flatten(variables), flatten(shapes), self.name)
-        return jax.tree.map(lambda x, like: jnp.array(x, like.dtype), variables, shapes)
+        return jax.tree.map(lambda x, like: np.array(x, like.dtype), variables, shapes)

@@ -1,11 +1,11 @@
 """Pre-training from start to finish: settings in, a run's folder out."""
 
 import contextlib
-import functools
+import errno
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,26 @@ import jax
 from flax import traverse_util
 
 from jaxdna import presets
-from jaxdna.checkpoints.variables import abstract_variables, random_variables
+from jaxdna.checkpoints.variables import random_variables
 from jaxdna.data.corpus import Corpus, open_corpora
 from jaxdna.errors import UserError
 from jaxdna.model import Model
 from jaxdna.models import architecture
+from jaxdna.parallel import describe_mesh
+from jaxdna_train import hosts
 from jaxdna_train.checkpoints import Checkpoints, Position
 from jaxdna_train.config import RunConfig
-from jaxdna_train.loop import Loop, export_model, stage_start
+from jaxdna_train.layout import Layout
+from jaxdna_train.loop import Loop, copy_to_lead, export_model, stage_start
 from jaxdna_train.memory import require_room_for_state
 from jaxdna_train.metrics_log import MetricsLog, read_rows
 from jaxdna_train.origin import Origin
 from jaxdna_train.overrides import parse_config, with_overrides
 from jaxdna_train.plot import plot_loss
 from jaxdna_train.progress import ProgressBar, ReadingBar, no_progress_bar, no_reading_bar
-from jaxdna_train.run_folder import RunFolder, write_json
+from jaxdna_train.run_folder import RunFolder, common_settings, write_json
 from jaxdna_train.step import TrainState, new_state
+from jaxdna_train.text_log import only_the_lead_logging
 
 PathLike = str | os.PathLike[str]
 
@@ -50,29 +54,57 @@ def pretrain(
 
     `config` is a preset, a YAML file or the same sections as a mapping. `data`, `steps` and `init`
     are the command's options; `overrides` is `--set`, as in `{"optimizer.learning_rate": 1e-3}`.
+    It uses every device, and after `connect` those of every host, each of which makes the same call.
     """
     folder = RunFolder(Path(out).expanduser())
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    run, origin = _read_config(config, folder, paths, steps, overrides or {}, init)
-    folder.refuse_another_run(run)
-    corpora = _open_data(run, reading_progress)
-    fingerprints = {stage.name: corpus.fingerprint for stage, corpus in zip(run.plan, corpora, strict=True)}
-    checkpoints = Checkpoints(folder.checkpoints, run.checkpoint.keep, [span.stop for span in run.spans])
-    # A save in progress ends before the folder is let go.
-    with folder.claim(run, fingerprints), contextlib.closing(checkpoints):
+    if not hosts.is_lead():
+        progress, reading_progress = no_progress_bar, no_reading_bar
+    with only_the_lead_logging(), _explaining_a_full_disk(folder), contextlib.ExitStack() as stack:
+        run, origin = _read_config(config, folder, paths, steps, overrides or {}, init)
+        hosts.require_same({"settings": common_settings(run), "devices": jax.local_device_count()})
+        hosts.from_lead(lambda: folder.refuse_another_run(run))
+        corpora = hosts.lead_first(lambda: _open_data(run, reading_progress))
+        fingerprints = {stage.name: data.fingerprint for stage, data in zip(run.plan, corpora, strict=True)}
+        hosts.require_same({"data": fingerprints})
+        stack.enter_context(folder.claim(run, fingerprints))
+        checkpoints = Checkpoints(folder.checkpoints, run.checkpoint.keep, [span.stop for span in run.spans])
+        # A save in progress ends before the folder is let go.
+        stack.callback(checkpoints.close)
         position = checkpoints.newest_intact()
-        only_model_left = position is None and folder.model.exists() and not checkpoints.any_set_aside()
-        at_the_end = only_model_left or (position is not None and position.step == run.steps)
-        if at_the_end and folder.result.exists() and folder.model.exists():
+        if hosts.from_lead(lambda: _has_finished(run, folder, checkpoints, position)):
             logger.info("the run in %s has already finished", folder.path)
-        elif only_model_left:
-            raise UserError(
-                f"{folder.path} holds a model but no checkpoint to resume; "
-                f"go on from it with --init {folder.path} and a new --out"
-            )
         else:
             _train(run, origin, folder, corpora, checkpoints, position, progress)
-        return {"model": str(folder.model), **json.loads(folder.result.read_bytes())}
+        return {"model": str(folder.model), **hosts.from_lead(lambda: json.loads(folder.result.read_bytes()))}
+
+
+@contextlib.contextmanager
+def _explaining_a_full_disk(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"cannot write in {folder.path}: {error.strerror}; its checkpoints are intact, "
+            "so free some space and run the same command again"
+        ) from None
+
+
+def _has_finished(
+    config: RunConfig, folder: RunFolder, checkpoints: Checkpoints, position: Position | None
+) -> bool:
+    only_model_left = position is None and folder.model.exists() and not checkpoints.any_set_aside()
+    at_the_end = only_model_left or (position is not None and position.step == config.steps)
+    if at_the_end and folder.result.exists() and folder.model.exists():
+        return True
+    if only_model_left:
+        raise UserError(
+            f"{folder.path} holds a model but no checkpoint to resume; "
+            f"go on from it with --init {folder.path} and a new --out"
+        )
+    return False
 
 
 def _read_config(
@@ -88,7 +120,7 @@ def _read_config(
     init = sections.get("init") if init is None else init
     origin = None if init is None else Origin(init)
     if origin:
-        record = folder.run_under_way()
+        record = hosts.from_lead(folder.run_under_way)
         resuming = record is not None and record["config"]["init"] == origin.name
         model = record["config"]["model"] if record and resuming else origin.config().model_dump(mode="json")
         of_model = {key: value for key, value in overrides.items() if key.startswith("model.")}
@@ -118,51 +150,58 @@ def _train(
     progress: ProgressBar,
 ) -> None:
     module = architecture(config.model.architecture)(config.model)
-    with_optimizer = jax.jit(functools.partial(new_state, module), donate_argnums=0)
-    shapes = jax.eval_shape(with_optimizer, abstract_variables(config.model))
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.variables["params"]))
-    _announce(config, parameters, position)
-    require_room_for_state(shapes)
-    checkpoints.require_space(shapes)
+    layout = Layout.of(config)
+    _announce(config, layout, position)
+    with hosts.together():
+        require_room_for_state(layout.shapes, layout.mesh)
+        checkpoints.require_space(layout.shapes)
     done = position.step if position else 0
 
     def first_state() -> TrainState:
         if done:
-            restored = checkpoints.restore(done, shapes)
+            restored = checkpoints.restore(done, layout.shapes)
             # A kill may have come between the checkpoint and the model that follows it.
-            export_model(config, folder, restored.variables, done)
+            variables = copy_to_lead(restored.variables)
+            if hosts.is_lead():
+                export_model(config, folder, variables, done)
             return restored
         if origin:
-            return with_optimizer(origin.take_variables(shapes.variables))
-        return with_optimizer(random_variables(config.model, config.seed))
+            return new_state(module, origin.take_variables(layout.shapes.variables), mesh=layout.mesh)
+        return new_state(module, random_variables(config.model, config.seed, layout.mesh), mesh=layout.mesh)
 
-    folder.result.unlink(missing_ok=True)
     state: TrainState | None = None
 
     def current_state() -> TrainState:
         return state or first_state()
 
-    with contextlib.closing(MetricsLog(folder.metrics, folder.tensorboard, done)) as log:
-        loop = Loop(config, folder, checkpoints, log, shapes, progress)
+    with contextlib.ExitStack() as stack:
+        log = None
+        if hosts.is_lead():
+            folder.result.unlink(missing_ok=True)
+            log = stack.enter_context(
+                contextlib.closing(MetricsLog(folder.metrics, folder.tensorboard, done))
+            )
+        loop = Loop(config, folder, checkpoints, log, layout, progress)
         for index, span in enumerate(config.spans):
             if done < span.stop:
                 start = position if position and done > span.start else stage_start(config, index)
                 state = loop.run_stage(index, corpora[index], start, current_state)
-    _conclude(config, folder, parameters, int(current_state().skipped))
+    skipped = int(current_state().skipped)
+    hosts.from_lead(lambda: _conclude(config, folder, layout.parameters, skipped))
 
 
-def _announce(config: RunConfig, parameters: int, position: Position | None) -> None:
-    devices = jax.local_devices()
+def _announce(config: RunConfig, layout: Layout, position: Position | None) -> None:
     weights = f"the sizes and weights of {config.init}" if config.init else "random weights"
     logger.info(
         "%s with %s parameters on %s, from %s",
         config.model.architecture,
-        f"{parameters:,}",
-        devices[0].device_kind,
+        f"{layout.parameters:,}",
+        jax.local_devices()[0].device_kind,
         f"the checkpoint of step {position.step}" if position else weights,
     )
-    if len(devices) > 1:
-        logger.warning("%d devices are visible, and training uses only the first", len(devices))
+    if layout.mesh.size > 1:
+        where = f" on {hosts.count()} hosts" if hosts.count() > 1 else ""
+        logger.info("%d devices%s, as a mesh of %s", layout.mesh.size, where, describe_mesh(layout.mesh))
 
 
 def _conclude(config: RunConfig, folder: RunFolder, parameters: int, skipped: int) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,18 @@ from flax import traverse_util
 
 from jaxdna.atomic import PARTIAL_SUFFIX, whole_file
 from jaxdna.errors import UserError
+from jaxdna.layers.execution import Execution
+from jaxdna_train import hosts
 from jaxdna_train.checkpoints import saved_steps
 from jaxdna_train.config import RunConfig
+from jaxdna_train.text_log import logging_to
 
 FORMAT_VERSION = 1
 
-# These change speed and memory, or rounding at most. Sources are compared by content, not by path.
-_FREE_KEYS = {
-    "data": {"micro_batch", "root", "sources"},
-    "execution": {"remat", "unroll", "backend", "attention_backend"},
-}
-_LOGGERS = ("jaxdna", "jaxdna_kernels", "jaxdna_train")
+# Sources are compared by content, not by path.
+_PATHS = {"root", "sources"}
+# These change speed and memory, or rounding at most. So does the mesh.
+_FREE_KEYS = {"data": {"micro_batch", *_PATHS}, "execution": set(Execution.model_fields) - {"dtype"}}
 _DIFFERENCES_SHOWN = 8
 
 
@@ -95,7 +95,19 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self, config: RunConfig, fingerprints: Mapping[str, str]) -> Iterator[None]:
-        """Holds the folder for this run. The system drops the lock when the process dies."""
+        """Holds the folder for this run's hosts. The system drops the lock when the lead dies."""
+        with contextlib.ExitStack() as stack:
+            with hosts.together():
+                if hosts.is_lead():
+                    stack.enter_context(self._locked(config, fingerprints))
+            if not hosts.all_see(self.path):
+                raise UserError(
+                    f"not every host sees {self.path}; give all the same --out, on a shared file system"
+                )
+            yield
+
+    @contextlib.contextmanager
+    def _locked(self, config: RunConfig, fingerprints: Mapping[str, str]) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
@@ -115,13 +127,18 @@ class RunFolder:
                 "data_fingerprints": dict(fingerprints),
             }
             write_json(self.record, record)
-            with _logging_to(self.path / "train.log"):
+            with logging_to(self.path / "train.log"):
                 yield
 
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:
     with whole_file(path) as file:
         file.write_text(json.dumps(values, indent=2) + "\n")
+
+
+def common_settings(config: RunConfig) -> dict[str, Any]:
+    """What all hosts must agree on. Each may have its own copy of the data."""
+    return config.model_dump(mode="json", exclude={"data": _PATHS, "stages": {"__all__": {"data": _PATHS}}})
 
 
 def _fixed_settings(config: RunConfig) -> dict[str, Any]:
@@ -132,20 +149,3 @@ def _fixed_settings(config: RunConfig) -> dict[str, Any]:
         sections = stage.model_dump(mode="json", exclude={"name": True, **_FREE_KEYS})
         settings |= {f"stages.{stage.name}": sections} if config.stages else sections
     return traverse_util.flatten_dict(settings, sep=".")
-
-
-@contextlib.contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
-    for logger in levels:
-        logger.addHandler(handler)
-        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    try:
-        yield
-    finally:
-        for logger, level in levels.items():
-            logger.removeHandler(handler)
-            logger.setLevel(level)
-        handler.close()
