@@ -1,6 +1,5 @@
 """Timing JAX and PyTorch code the same way, and printing the result."""
 
-import importlib.metadata
 import json
 import os
 import statistics
@@ -31,9 +30,8 @@ def milliseconds(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -
     """Each contender's median time after a warm-up. Rounds alternate, so that drift hits all alike."""
     calls = {}
     for name, call in contenders.items():
-        _finish(call())
         # Bursts of 50 ms hide the cost of dispatch and of waiting for the device.
-        calls[name] = max(1, min(200, int(0.05 / _seconds_per_call(call, 1))))
+        calls[name] = max(1, min(200, int(0.05 / min(_seconds_per_call(call, 1) for _ in range(2)))))
     times = [
         {name: _seconds_per_call(call, calls[name]) for name, call in contenders.items()}
         for _ in range(rounds)
@@ -41,12 +39,16 @@ def milliseconds(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -
     return {name: 1e3 * statistics.median(row[name] for row in times) for name in contenders}
 
 
-def report(benchmark: str, **figures: Any) -> None:
-    """Prints one JSON line, with the hardware and the versions."""
+def setting() -> dict[str, Any]:
+    """The hardware, and the versions of the libraries in use."""
     loaded = [name for name in ("jax", "triton", "torch", "transformers") if name in sys.modules]
-    setting = {
+    return {
         "device": jax.devices()[0].device_kind,
         "cores": len(os.sched_getaffinity(0)),
-        "versions": {name: importlib.metadata.version(name) for name in loaded},
+        "versions": {name: sys.modules[name].__version__ for name in loaded},
     }
-    print(json.dumps({"benchmark": benchmark, **figures, **setting}), flush=True)
+
+
+def report(benchmark: str, **figures: Any) -> None:
+    """Prints one JSON line."""
+    print(json.dumps({"benchmark": benchmark, **figures, **setting()}), flush=True)

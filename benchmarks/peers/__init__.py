@@ -1,0 +1,6 @@
+"""PyTorch at its best: the parts that we are measured against, and whole models made of them."""
+
+import torch
+
+# Past this many shapes of one function, torch.compile would fall back on eager mode.
+torch._dynamo.config.recompile_limit = 64

@@ -1,0 +1,155 @@
+"""A preset's training step and inference beside PyTorch's, on the same weights and bases.
+
+The step is the trainer's own, on one micro-batch and at a learning rate of zero, so that the weights,
+LDARNet's boundaries and the experts' loads stay as they are.
+"""
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from benchmarks.contest import Contender, Contest, Start, Trial
+from benchmarks.pieces import INFERENCE, OURS, TRAINING
+from jaxdna import presets
+from jaxdna.checkpoints.variables import initialise
+from jaxdna.data.masking import Batch
+from jaxdna.layers.execution import Execution
+from jaxdna.models import architecture
+from jaxdna.models.base import MaskedModel
+from jaxdna_kernels.backends import gpu
+from jaxdna_train.config import OptimizerConfig
+from jaxdna_train.step import make_step, new_state
+
+# The chance that a base repeats the last. After masking, one position in four does.
+REPEATS = 0.3
+
+
+def masked_bases(module: MaskedModel, batch: int, length: int) -> Batch:
+    rng = np.random.default_rng(0)
+    moves = rng.choice(4, (batch, length), p=[REPEATS, *[(1 - REPEATS) / 3] * 3])
+    ids = np.array(module.tokenizer.base_ids, np.int32)[moves.cumsum(axis=1) % 4]
+    return module.masking.corrupt(ids, module.tokenizer, rng)
+
+
+def random_weights(module: MaskedModel, key: jax.Array) -> PyTree:
+    """LDARNet's are set to begin a chunk wherever a token repeats, which is as often as a trained model does.
+
+    Left random, its router would sit near its threshold, where rounding moves boundaries.
+    """
+    variables = initialise(module.config, key)
+    if module.config.architecture == "ldarnet":
+        params, tokens = (
+            variables["params"],
+            np.array([*module.tokenizer.base_ids[:4], module.tokenizer.mask_id]),
+        )
+        width = module.config.widths[0]
+        # Any two corners of a simplex point away from each other, and a key opposes its own query.
+        corners = np.linalg.qr(np.random.default_rng(0).standard_normal((width, len(tokens))))[0].T
+        corners = (4 * width**0.5 * (corners - corners.mean(axis=0))).astype(np.float32)
+        params["embedding"]["embedding"] = params["embedding"]["embedding"].at[tokens].set(corners)
+        params["backbone"]["router"]["key"]["kernel"] *= -1
+    return variables
+
+
+class Drawing:
+    """Random arrays that take no memory until they are called for, and are the same in every process."""
+
+    def __init__(self, function: Callable[[jax.Array], PyTree]) -> None:
+        self.key = jax.random.key(0, impl="rbg")
+        # On a CPU, optimising the generators' code would take longer than running it.
+        options = {} if gpu() else {"xla_backend_optimization_level": 0}
+        self.compiled = jax.jit(function).lower(self.key).compile(options)
+        self.out_info = self.compiled.out_info
+
+    def __call__(self) -> PyTree:
+        return self.compiled(self.key)
+
+
+def our_training(module: MaskedModel, batch: Batch) -> Start:
+    draw = Drawing(lambda key: new_state(module, random_weights(module, key)))
+    arguments = jax.device_put((batch, np.float32(0)))
+    step = make_step(module, OptimizerConfig()).lower(draw.out_info, *arguments).compile()
+
+    def start() -> Trial:
+        state = draw()
+
+        def run() -> Any:
+            nonlocal state
+            state, metrics = step(state, *arguments)
+            return metrics.loss, metrics.gradient_norm
+
+        return Trial(run)
+
+    return start
+
+
+def our_inference(module: MaskedModel, draw: Drawing, batch: Batch) -> Start:
+    ids = jnp.asarray(batch["ids"])
+    logits = jax.jit(lambda variables, ids: module.apply(variables, ids).logits)
+    compiled = logits.lower(draw.out_info, ids).compile()
+    return lambda: Trial(functools.partial(compiled, draw(), ids))
+
+
+def peer(module: MaskedModel, weights: Callable[[], dict], batch: Batch, **choices: Any) -> Contender:
+    def prepare(name: str) -> Start:
+        import torch
+
+        from benchmarks.peers import models, steps
+
+        parts, training = models.Parts(**choices), name == TRAINING
+        tensors = {key: torch.tensor(x, device="cuda" if gpu() else "cpu").long() for key, x in batch.items()}
+
+        def fresh(job: Callable[..., Callable[[], Any]]) -> Callable[[], Any]:
+            model = models.build(module.config, weights(), batch["ids"].shape[1], parts, training)
+            return job(model, parts, tensors)
+
+        if gpu():
+            with steps.forgetting_activations():
+                fresh(steps.gradients if training else steps.inference)()
+            gc.collect()
+            torch.cuda.empty_cache()
+        return lambda: Trial(fresh(steps.training_step if training else steps.inference))
+
+    return prepare
+
+
+def peer_choices(architecture: str) -> dict[str, dict[str, Any]]:
+    """Each peer's `peers.models.Parts`."""
+    chunk = 256 if gpu() else 64
+    choices = {"PyTorch eager": {"chunk": chunk}, "PyTorch compiled": {"chunk": chunk, "compiled": True}}
+    if architecture == "hybridmoe" and gpu():
+        return {"PyTorch, the card's recipe": {"card_recipe": True}} | choices
+    if architecture == "ldarnet" and not gpu():
+        return choices | {"PyTorch eager, our scan": {}, "PyTorch compiled, our scan": {"compiled": True}}
+    return choices
+
+
+def contest(preset: str, batch: int, length: int) -> Contest:
+    sections = presets.read(preset)
+    config = presets.model_config(sections["model"], preset)
+    module = architecture(config.architecture)(config)
+    trained = module.clone(execution=Execution(**sections.get("execution", {})))
+    bases = masked_bases(module, batch, length)
+    drawing = functools.cache(lambda: Drawing(functools.partial(random_weights, module)))
+
+    @functools.cache
+    def torch_weights() -> dict:
+        from benchmarks.peers.models import state_dict
+
+        return state_dict(config, jax.device_get(drawing()()), "cuda" if gpu() else "cpu")
+
+    def ours(name: str) -> Start:
+        return our_training(trained, bases) if name == TRAINING else our_inference(module, drawing(), bases)
+
+    peers = {
+        name: peer(module, torch_weights, bases, **choices)
+        for name, choices in peer_choices(config.architecture).items()
+    }
+    flops = batch * length * module.flops_per_base(length, {})
+    return Contest({OURS: ours, **peers}, {TRAINING: 3 * flops, INFERENCE: flops}, 5e-2 if gpu() else 1e-3)
