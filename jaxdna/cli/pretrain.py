@@ -11,11 +11,17 @@ import typer
 from jaxdna.cli.output import JsonOption, file_progress, print_result, progress_bar, stderr
 from jaxdna.errors import UserError
 
+ConfigArgument = Annotated[
+    str, typer.Argument(metavar="CONFIG", help="A preset, such as ldarnet-tiny, or a YAML file.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in data.batch=64; repeatable."),
+]
+
 
 def pretrain(
-    config: Annotated[
-        str, typer.Argument(metavar="CONFIG", help="A preset, such as ldarnet-tiny, or a YAML file.")
-    ],
+    config: ConfigArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run's folder: new, empty, or one to resume.")],
     data: Annotated[
         list[str] | None,
@@ -28,10 +34,7 @@ def pretrain(
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="Updates in all; stages share them in proportion.")
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in data.batch=64; repeatable."),
-    ] = None,
+    assignments: SetOption = None,
     init: Annotated[
         str | None,
         typer.Option(

@@ -37,6 +37,14 @@ def with_overrides(sections: Mapping[str, Any], overrides: Mapping[str, Any]) ->
     return changed
 
 
+def with_model(
+    sections: Mapping[str, Any], model: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A copy with another `model` section, to which the overrides of its keys still apply."""
+    of_model = {key: value for key, value in overrides.items() if key.startswith("model.")}
+    return with_overrides({**sections, "model": model}, of_model)
+
+
 def parse_config(
     sections: Mapping[str, Any],
     where: str,

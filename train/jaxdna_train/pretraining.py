@@ -27,7 +27,7 @@ from jaxdna_train.loop import Loop, copy_to_lead, export_model, stage_start
 from jaxdna_train.memory import require_room_for_state
 from jaxdna_train.metrics_log import MetricsLog, read_rows
 from jaxdna_train.origin import Origin
-from jaxdna_train.overrides import parse_config, with_overrides
+from jaxdna_train.overrides import parse_config, with_model, with_overrides
 from jaxdna_train.plot import plot_loss
 from jaxdna_train.progress import ProgressBar, ReadingBar, no_progress_bar, no_reading_bar
 from jaxdna_train.run_folder import RunFolder, common_settings, write_json
@@ -123,8 +123,7 @@ def _read_config(
         record = hosts.from_lead(folder.run_under_way)
         resuming = record is not None and record["config"]["init"] == origin.name
         model = record["config"]["model"] if record and resuming else origin.config().model_dump(mode="json")
-        of_model = {key: value for key, value in overrides.items() if key.startswith("model.")}
-        sections = with_overrides({**sections, "init": origin.name, "model": model}, of_model)
+        sections = with_model({**sections, "init": origin.name}, model, overrides)
     return parse_config(sections, where, data, steps), origin
 
 

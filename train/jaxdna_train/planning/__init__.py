@@ -1,0 +1,1 @@
+"""Compiling a run's step for a cluster that this machine need not have."""
