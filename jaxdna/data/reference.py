@@ -115,14 +115,16 @@ Genome = Paths | Mapping[str, str] | Reference
 """Sequence files or a store, contigs in memory by name, or a genome that is open already."""
 
 
-def open_reference(genome: Genome, on_progress: Progress | None = None) -> Reference:
+def open_reference(
+    genome: Genome, on_progress: Progress | None = None, *, column: str | None = None
+) -> Reference:
     """Files are packed into the cache on first use and memory-mapped, so they need no index."""
     if isinstance(genome, Reference):
         return genome
     if isinstance(genome, Mapping):
         return _in_memory(genome)
     files = find_files(genome)
-    store = open_store(files, on_progress=on_progress)
+    store = open_store(files, column=column, on_progress=on_progress)
     spans = zip(store.ids(), store.spans.tolist(), strict=True)
     return Reference(
         files, (Contig(name, stop - start, start) for name, (start, stop) in spans), store.letters
