@@ -11,8 +11,9 @@ demo: .venv/base-installed
 test: .venv/dev-installed
 	$(BIN)/python -m pytest --numprocesses 2
 
-test-slow: .venv/dev-installed .venv/transformers-4
-	JAXDNA_OTHER_TRANSFORMERS=$(CURDIR)/.venv/transformers-4 $(BIN)/python -m pytest --numprocesses 2 -m slow
+test-slow: .venv/dev-installed .venv/transformers-4 .venv/gpu-compiler
+	JAXDNA_OTHER_TRANSFORMERS=$(CURDIR)/.venv/transformers-4 JAXDNA_GPU_COMPILER=$(CURDIR)/.venv/gpu-compiler \
+		$(BIN)/python -m pytest --numprocesses 2 -m slow
 
 # Pallas's interpreter runs a block's warpgroups as threads, and hangs with only two.
 test-pallas: .venv/newest-jax
@@ -40,6 +41,12 @@ $(BIN)/python:
 
 .venv/transformers-4: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-warn-conflicts --target $@ transformers==4.57.6 numpy==2.4.6
+
+# What `jaxdna plan` compiles with, kept off the other tests' path. The plugin's version is jaxlib's.
+.venv/gpu-compiler: constraints.txt | $(BIN)/python
+	rm -rf $@
+	$(INSTALL) --no-deps --target $@ jax-cuda13-plugin==0.10.2 jax-cuda13-pjrt==0.10.2 \
+		nvidia-cuda-nvcc==13.5.79.post1 nvidia-nvvm==13.5.79 jax-triton==0.3.1
 
 .venv/newest-jax: | $(BIN)/python
 	$(NEWER_PYTHON) -m venv $@

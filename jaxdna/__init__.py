@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Model", "UserError", "create", "load"]
 
-_JOBS = "plan finetune predict probe benchmark score fill mutagenesis boundaries annotate".split()
+_JOBS = "plan embed evaluate finetune predict probe benchmark score fill mutagenesis boundaries annotate".split()
 _HOMES = {"Model": "model", "create": "model", "load": "model", "UserError": "errors"}
 _HOMES |= {job: f"jobs.{job}" for job in _JOBS}
 
