@@ -1,6 +1,7 @@
 """Running a stream of windows through a model, in few shapes and bounded memory."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -10,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxdna.data.masking import IGNORED
 from jaxdna.models.base import MaskedModel, ModelOutput
+from jaxdna.parallel import local_mesh, map_rows, place
 from jaxdna.tasks.shapes import SHORTEST, Lengths, Shape, Shapes
 from jaxdna.tasks.windows import Window
 from jaxdna_kernels.backends import gpu
@@ -65,12 +67,14 @@ def run_windows(
 ) -> Iterator[tuple[Window, Any]]:
     """Each window with its row of `forward`'s result as NumPy arrays, in the order given.
 
+    A batch's rows are shared among this host's devices, each with its own copy of the weights.
     `expected` counts the windows of each length, if that is known, so that the right shapes are chosen
     from the start. `values_per_base` is the width of a per-base result, of which fewer can wait for
     their turn. `bases_per_batch` replaces the device's usual batch.
     """
     budget = _GPU if gpu() else _CPU
-    devices = 1
+    mesh = local_mesh()
+    devices = mesh.size
     bases_per_batch = bases_per_batch or budget.bases_per_batch
     flops_per_base = 2 * sum(leaf.size for leaf in jax.tree.leaves(variables)) + _FLOPS_BESIDES_MATMULS
     bases_per_compilation = devices * budget.flops_per_compilation / flops_per_base
@@ -78,11 +82,14 @@ def run_windows(
     pool_bases = devices * max(
         min(_BASES_SORTED_AT_ONCE, _VALUES_WAITING // values_per_base), bases_per_batch
     )
-    variables = jax.device_put(variables)
+    if devices == 1:
+        run = functools.partial(forward, module, jax.device_put(variables))
+    else:
+        run = functools.partial(map_rows, forward, mesh, module, place(variables, mesh))
 
     batches = _batches(windows, pool_bases, shapes, expected)
     pad_id = module.tokenizer.pad_id
-    started = ((batch, forward(module, variables, *_arrays(batch, pad_id))) for batch in batches)
+    started = ((batch, run(*_arrays(batch, pad_id))) for batch in batches)
     finished: dict[int, tuple[Window, Any]] = {}
     turn = 0
     for batch, result in _one_ahead(started):

@@ -30,7 +30,8 @@ def intervals(
         return dict.fromkeys(statistic(np.arange(records)))
     rng = np.random.default_rng(seed)
     drawn = [statistic(rng.integers(records, size=records)) for _ in range(draws)]
-    return {name: _middle([figures.get(name, math.nan) for figures in drawn]) for name in drawn[0]}
+    names = dict.fromkeys(name for figures in drawn for name in figures)
+    return {name: _middle([figures.get(name, math.nan) for figures in drawn]) for name in names}
 
 
 def _middle(values: list[float]) -> list[float] | None:

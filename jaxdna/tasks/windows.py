@@ -50,22 +50,23 @@ class Place(NamedTuple):
         return Window(ids.copy(), labels, self.last - self.first, owner)
 
 
-def count_windows(length: Any, context: int) -> Any:
+def count_windows(length: Any, context: int, margin: int | None = None) -> Any:
     """For one length or an array of them."""
-    return 1 - (-np.maximum(length - context, 0) // (context - 2 * (context // 8)))
+    stride = context - 2 * (context // 8 if margin is None else margin)
+    return 1 - (-np.maximum(length - context, 0) // stride)
 
 
-def places(length: int, context: int, backwards: bool = False) -> Iterator[Place]:
+def places(length: int, context: int, backwards: bool = False, margin: int | None = None) -> Iterator[Place]:
     """Evenly spaced windows of at most `context`, of which exactly one answers for each base.
 
-    Neighbours overlap by at least a quarter and split the overlap in the middle, so each base
-    is seen with an eighth of the context or more on both sides, except at the sequence's ends.
+    Neighbours split their overlap in the middle, so each base is seen with `margin` bases or more
+    on both sides, except at the sequence's ends. By default that is an eighth of the context.
     """
     slack = length - context
     if slack <= 0:
         yield Place(0, 0, length, length)
         return
-    steps = int(count_windows(length, context)) - 1
+    steps = int(count_windows(length, context, margin)) - 1
     for step in range(steps, -1, -1) if backwards else range(steps + 1):
         before, start, after = ((step + offset) * slack // steps for offset in (-1, 0, 1))
         first = (before + context + start) // 2 if step else 0
@@ -73,7 +74,9 @@ def places(length: int, context: int, backwards: bool = False) -> Iterator[Place
         yield Place(start, first, last, start + context)
 
 
-def windows(ids: NDArray[np.int32], context: int, owner: Any = None) -> Iterator[Window]:
+def windows(
+    ids: NDArray[np.int32], context: int, owner: Any = None, margin: int | None = None
+) -> Iterator[Window]:
     """The windows of `places`, for a sequence that is in memory."""
-    for place in places(len(ids), context):
+    for place in places(len(ids), context, margin=margin):
         yield place.window(ids[place.start : place.stop], owner)

@@ -1,10 +1,15 @@
+import zlib
+
 import jax
 import numpy as np
 import pytest
+import scipy.special
+from sklearn import metrics as sklearn_metrics
 
-from jaxdna.data.masking import IGNORED
+from jaxdna.data.masking import IGNORED, MaskingRecipe
 from jaxdna.data.tokenizer import BASE_TOKENIZER, HYBRIDMOE_TOKENIZER
 from jaxdna.errors import UserError
+from jaxdna.jobs.evaluate import evaluate
 from jaxdna.tasks.masked_bases import masked_base_metrics, masked_base_sums
 from tests.api.samples import dna, transparent
 
@@ -58,3 +63,46 @@ def test_the_baselines_find_structure_only_where_there_is_some():
 def test_nothing_to_score_is_an_error_and_not_a_zero(sequences):
     with pytest.raises(UserError, match="nothing to score"):
         transparent().evaluate(sequences)
+
+
+def test_the_table_agrees_with_scikit_learn():
+    model = transparent()
+    sequences = ["".join(base * 3 for base in dna(20, seed)) for seed in range(12)]
+    result = evaluate(model, dict(enumerate(sequences)), table=True, seed=3)
+    assert [row["mask_rate"] for row in result["table"]] == [0.05, 0.1, 0.2, 0.3, 0.5]
+    for row in result["table"]:
+        recipe = MaskingRecipe(row["mask_rate"], includes_n=False)
+        batches = [
+            recipe.corrupt(ids, model.tokenizer, np.random.default_rng([3, zlib.crc32(ids.data)]))
+            for ids in map(model.tokenizer.encode, sequences)
+        ]
+        shown, labels = (np.stack([batch[key] for batch in batches]) for key in ("ids", "labels"))
+        logits = np.stack(model.logits([model.tokenizer.decode(ids) for ids in shown]))
+        for prefix, where in (("chosen_", labels >= 0), ("", shown == model.tokenizer.mask_id)):
+            truth, predicted = labels[where], logits[where].argmax(axis=-1)
+            probabilities = scipy.special.softmax(logits[where].astype(float), axis=-1)
+            loss = sklearn_metrics.log_loss(truth, probabilities, labels=range(7))
+            expected = {
+                "accuracy": sklearn_metrics.accuracy_score(truth, predicted),
+                "macro_f1": sklearn_metrics.f1_score(truth, predicted, average="macro"),
+                "cross_entropy": loss,
+                "perplexity": np.exp(loss),
+            }
+            for name, value in expected.items():
+                assert row[prefix + name] == pytest.approx(value, rel=1e-5)
+                low, high = row["intervals"][prefix + name]
+                assert low < value < high
+
+
+def test_intervals_resample_whole_sequences():
+    # The model is right on nearly all of one kind of sequence, and on nearly none of the other.
+    sequences = [kind * (500 + number) for number in range(10) for kind in ("AA", "AC")]
+    low, high = transparent().evaluate(sequences)["intervals"]["accuracy"]
+    assert high - low > 0.3
+
+
+def test_cutting_a_record_gives_the_result_of_its_pieces():
+    model, genome = transparent(), dna(1030)
+    assert evaluate(model, {"genome": genome})["intervals"]["accuracy"] is None
+    pieces = [genome[start : start + 100] for start in range(0, 1030, 100)]
+    assert evaluate(model, {"genome": genome}, cut=100) == model.evaluate(pieces)
