@@ -8,7 +8,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+import numpy as np
 
 from jaxdna.atomic import whole_file
 from jaxdna.errors import UserError
@@ -43,7 +45,7 @@ def new_file(out: Path) -> Iterator[Path]:
 
 
 def write_table(out: Path, columns: Columns, rows: Iterable[Sequence[Any]]) -> None:
-    """In TSV and CSV, text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """In the format that the name's ending stands for."""
     name = out.name.lower()
     with new_file(out) as partial:
         if name.endswith(".parquet"):
@@ -51,9 +53,24 @@ def write_table(out: Path, columns: Columns, rows: Iterable[Sequence[Any]]) -> N
             return
         opener: Any = gzip.open if name.endswith(".gz") else open
         with opener(partial, "wt", encoding="utf-8", errors="replace", newline="") as file:
-            delimiter = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
-            writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-            writer.writerows(map(_cell, row) for row in itertools.chain([list(columns)], rows))
+            write_rows(file, columns, rows, "," if name.removesuffix(".gz").endswith(".csv") else "\t")
+
+
+def write_rows(file: TextIO, columns: Columns, rows: Iterable[Sequence[Any]], delimiter: str = "\t") -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    writer.writerows(map(_cell, row) for row in itertools.chain([list(columns)], rows))
+
+
+def deliver(out: Path | None, columns: Columns, rows: Iterable[Sequence[Any]]) -> dict[str, Any]:
+    """Writes the rows to `out`; without it, returns them as `table`, with an array for each column."""
+    if out is not None:
+        write_table(out, columns, rows)
+        return {"out": str(out)}
+    values = list(zip(*rows, strict=True)) or [()] * len(columns)
+    # Fixed-width text would give every row the room of the longest allele.
+    types = [object if kind is str else kind for kind in columns.values()]
+    return {"table": dict(zip(columns, map(np.array, values, types), strict=True))}
 
 
 def _cell(value: Any) -> Any:
