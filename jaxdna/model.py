@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import PyTree
 
 from jaxdna import presets
-from jaxdna.checkpoints import load_model, save_model
+from jaxdna.checkpoints import load_checkpoint, save_model
 from jaxdna.checkpoints.exporting import ExportOptions, export_model
 from jaxdna.checkpoints.variables import random_variables
 from jaxdna.data.alphabet import clean_sequence
@@ -21,8 +21,10 @@ from jaxdna.errors import UserError
 from jaxdna.layers.execution import Execution
 from jaxdna.models import architecture
 from jaxdna.models.base import MaskedModel, ModelConfig
+from jaxdna.models.head import Head
 from jaxdna.tasks.embed import EmbedOptions, embed, embedding_width
 from jaxdna.tasks.evaluate import EvaluateOptions, evaluate
+from jaxdna.tasks.head_logits import head_logits, require_head
 from jaxdna.tasks.logits import logits
 
 Sequences = str | Iterable[str]
@@ -35,6 +37,8 @@ class Model:
 
     module: MaskedModel
     variables: PyTree
+    head: Head | None = None
+    """What fine-tuning adds. Its parameters are not among `variables`."""
 
     @property
     def config(self) -> Any:
@@ -101,20 +105,36 @@ class Model:
         options = presets.validate(EvaluateOptions, {"mask_rate": mask_rate, "seed": seed}, "evaluate")
         return evaluate(self.module, self.variables, _clean(sequences), options)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a model folder, or replaces the model in one."""
-        save_model(folder, self.config, self.variables)
+    def predict(self, sequences: Sequences) -> np.ndarray | list[np.ndarray]:
+        """An (n, outputs) array of probabilities, or of values in regression.
+
+        `head.config.labels` names the outputs. A per-base head gives a (length, outputs) array for
+        each sequence.
+        """
+        head = require_head(self.head)
+        rows = head_logits(self.module, self.variables, head, map(self.tokenizer.encode, _clean(sequences)))
+        if head.config.task == "per-base":
+            return [head.outputs(row) for row in rows]
+        return head.outputs(np.array(list(rows), np.float32).reshape(-1, len(head.config.labels)))
+
+    def save(
+        self, folder: str | os.PathLike[str], *, dtype: Literal["float32", "float16"] = "float32"
+    ) -> None:
+        """Writes a model folder, or replaces the model in one. float16 weights load as float32."""
+        save_model(folder, self.config, self.variables, self.head, dtype)
 
     def save_torch(
         self, target: str | os.PathLike[str], *, dtype: Literal["float32", "bfloat16"] = "float32"
     ) -> None:
         """Writes a new Hugging Face folder, or the LDARNet authors' file if `target` ends in `.pt`."""
         options = presets.validate(ExportOptions, {"dtype": dtype}, "save_torch")
-        export_model(target, self.config, self.variables, options)
+        export_model(target, self.config, self.variables, options, head=self.head)
 
     def __repr__(self) -> str:
         parameters = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
-        return f"<{type(self.module).__name__}: {parameters:,} parameters, context {self.config.context:,}>"
+        sizes = f"{parameters:,} parameters, context {self.config.context:,}"
+        head = f", a head of {len(self.head.config.labels)} outputs" if self.head else ""
+        return f"<{type(self.module).__name__}: {sizes}{head}>"
 
 
 def create(
@@ -148,13 +168,14 @@ def load(
     name or wildcard pattern in `ignore_tensors`.
     """
     execution = _execution(backend, dtype, attention_backend)
-    config, variables = load_model(source, ignore_tensors)
+    config, variables, head = load_checkpoint(source, ignore_tensors)
     # Moving the arrays one by one frees each as it goes, so the model is never in memory twice.
     leaves, structure = jax.tree.flatten(variables)
     del variables
     for index, leaf in enumerate(leaves):
         leaves[index] = jax.block_until_ready(jax.device_put(leaf))
-    return Model(architecture(config.architecture)(config, execution), jax.tree.unflatten(structure, leaves))
+    module = architecture(config.architecture)(config, execution)
+    return Model(module, jax.tree.unflatten(structure, leaves), head)
 
 
 def _execution(backend: str, dtype: DTypeLike, attention_backend: str | None) -> Execution:

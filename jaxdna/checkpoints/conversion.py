@@ -16,6 +16,7 @@ from jaxdna.models import ARCHITECTURES
 EXTRAS = "jaxdna"
 """The key of a PyTorch checkpoint for what only jaxdna reads."""
 VERSION = 1
+VERSION_WITH_HEAD = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +53,10 @@ def identify(theirs: Mapping[str, Any], where: str) -> Conversion:
 def read_extras(checkpoint: Mapping[str, Any], where: str) -> dict[str, Any]:
     extras = checkpoint.get(EXTRAS, {"version": VERSION})
     version = extras.get("version") if isinstance(extras, Mapping) else None
-    if version != VERSION:
+    if version not in (VERSION, VERSION_WITH_HEAD):
         raise UserError(
-            f"{where} has format version {version}, and this jaxdna reads version {VERSION}; upgrade jaxdna"
+            f"{where} has format version {version}, and this jaxdna reads up to {VERSION_WITH_HEAD}; "
+            "upgrade jaxdna"
         )
     return {key: value for key, value in extras.items() if key != "version"}
 

@@ -145,6 +145,7 @@ CONVERSION = Conversion(
         "AutoModel": "HybridMoEModel",
         "AutoModelForMaskedLM": "HybridMoeForMaskLM",
         "AutoModelForSequenceClassification": "HybridMoEForSequenceClassification",
+        "AutoModelForTokenClassification": "HybridMoEForTokenClassification",
     },
     config_from_torch=config_from_torch,
     config_to_torch=config_to_torch,

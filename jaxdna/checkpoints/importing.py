@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import PyTree
 
+from jaxdna.checkpoints import torch_head
+from jaxdna.checkpoints.checkpoint import Checkpoint
 from jaxdna.checkpoints.conversion import identify, read_extras
 from jaxdna.checkpoints.hugging_face import CONFIG, read_json_object, stored_tensors
 from jaxdna.checkpoints.variables import abstract_variables, first_few, flatten
 from jaxdna.errors import UserError
-from jaxdna.models.base import ModelConfig
 
 
-def read_folder(folder: Path, ignore_tensors: Sequence[str] = ()) -> tuple[ModelConfig, PyTree]:
+def read_checkpoint(folder: Path, ignore_tensors: Sequence[str] = ()) -> Checkpoint:
     """A tensor that the model has no place for is refused, unless it matches one of `ignore_tensors`."""
     where, theirs = str(folder / CONFIG), read_json_object(folder / CONFIG)
     conversion, extras = identify(theirs, where), read_extras(theirs, where)
@@ -27,6 +27,8 @@ def read_folder(folder: Path, ignore_tensors: Sequence[str] = ()) -> tuple[Model
     patterns = [ignore_tensors] if isinstance(ignore_tensors, str) else ignore_tensors
     ignored = {name for pattern in patterns for name in fnmatch.filter(tensors, pattern)} - known
     tensors = {name: tensor for name, tensor in tensors.items() if name not in ignored}
+    head_names = {torch_head.WEIGHT, torch_head.BIAS}
+    of_head = {name: tensors.pop(name) for name in head_names} if head_names <= tensors.keys() else None
     # Where tensors are missing too, the config is at fault, and the table says so.
     if known < tensors.keys():
         unknown = sorted(tensors.keys() - known)
@@ -39,7 +41,8 @@ def read_folder(folder: Path, ignore_tensors: Sequence[str] = ()) -> tuple[Model
     variables = table.from_torch(tensors, abstract_variables(config), str(folder))
     leaves = flatten(variables)
     _restore({path: leaves[path] for path in table.ours_only & extras.keys()}, extras, where)
-    return config, variables
+    head = torch_head.read_head(theirs, of_head, variables, where) if of_head else None
+    return Checkpoint(config, variables, head)
 
 
 def _restore(leaves: Mapping[str, np.ndarray], extras: Mapping[str, Any], where: str) -> None:

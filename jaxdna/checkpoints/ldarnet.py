@@ -202,6 +202,7 @@ CONVERSION = Conversion(
         "AutoModel": "LDARNetModel",
         "AutoModelForMaskedLM": "LDARNetForMaskedLM",
         "AutoModelForSequenceClassification": "LDARNetForSequenceClassification",
+        "AutoModelForTokenClassification": "LDARNetForTokenClassification",
     },
     config_from_torch=config_from_torch,
     config_to_torch=config_to_torch,

@@ -7,9 +7,10 @@ from pathlib import Path
 from jaxtyping import PyTree
 
 from jaxdna import presets
-from jaxdna.checkpoints import hub, importing
+from jaxdna.checkpoints import hub, importing, model_folder
+from jaxdna.checkpoints.checkpoint import Checkpoint
 from jaxdna.checkpoints.hugging_face import CONFIG
-from jaxdna.checkpoints.model_folder import MANIFEST, read_model
+from jaxdna.checkpoints.model_folder import MANIFEST
 from jaxdna.errors import UserError
 from jaxdna.models.base import ModelConfig
 from jaxdna.shipped import shipped_models
@@ -20,7 +21,12 @@ _KINDS = "a model folder, a run's folder, a Hugging Face folder or an LDARNet .p
 def load_model(
     source: str | os.PathLike[str], ignore_tensors: Sequence[str] = ()
 ) -> tuple[ModelConfig, PyTree]:
-    """The config and the NumPy variables of a checkpoint in any format that we read."""
+    """A checkpoint's config and variables, without any head."""
+    return load_checkpoint(source, ignore_tensors)[:2]
+
+
+def load_checkpoint(source: str | os.PathLike[str], ignore_tensors: Sequence[str] = ()) -> Checkpoint:
+    """A checkpoint in any format that we read, as NumPy arrays."""
     path = Path(source).expanduser()
     if path.is_dir():
         return _read_folder(path, ignore_tensors)
@@ -31,7 +37,7 @@ def load_model(
     if path.is_file():
         return _read_ldarnet(path)
     if shipped := shipped_models().get(str(source)):
-        return read_model(shipped)
+        return model_folder.read_checkpoint(shipped)
     if str(path) in presets.names():
         raise UserError(
             f"{path} is a preset, which has no weights; train it with `jaxdna pretrain {path} --out DIR` "
@@ -45,15 +51,15 @@ def load_model(
     )
 
 
-def _read_folder(folder: Path, ignore_tensors: Sequence[str]) -> tuple[ModelConfig, PyTree]:
+def _read_folder(folder: Path, ignore_tensors: Sequence[str]) -> Checkpoint:
     for candidate in (folder, folder / "model"):
         if (candidate / MANIFEST).is_file():
-            return read_model(candidate)
+            return model_folder.read_checkpoint(candidate)
     torch_files = sorted(folder.glob("*.pt"))
     # Trainer keeps its optimiser in a .pt file, and the LDARNet authors' folder may hold a config.
     has_own_weights = any(folder.glob("*.safetensors*")) or any(folder.glob("pytorch_model*.bin"))
     if (folder / CONFIG).is_file() and (has_own_weights or not torch_files):
-        return importing.read_folder(folder, ignore_tensors)
+        return importing.read_checkpoint(folder, ignore_tensors)
     if len(torch_files) == 1:
         return _read_ldarnet(torch_files[0])
     if torch_files:
@@ -64,7 +70,7 @@ def _read_folder(folder: Path, ignore_tensors: Sequence[str]) -> tuple[ModelConf
     )
 
 
-def _read_ldarnet(file: Path) -> tuple[ModelConfig, PyTree]:
+def _read_ldarnet(file: Path) -> Checkpoint:
     from jaxdna.checkpoints import ldarnet
 
-    return ldarnet.read_checkpoint(file)
+    return Checkpoint(*ldarnet.read_checkpoint(file))

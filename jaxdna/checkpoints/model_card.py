@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jaxdna
+from jaxdna.checkpoints.torch_head import auto_class
+from jaxdna.models.head import Head
 
 _CARD = """\
 ---
 library_name: transformers
-pipeline_tag: fill-mask
+pipeline_tag: {pipeline}
 tags: [biology, dna, genomics]
 ---
 
@@ -34,7 +36,7 @@ probabilities = model(**batch).logits[..., model.config.output_token_ids].softma
 ```
 
 Each base is one token, and no start or end token is added. The softmax covers the ids
-{output_token_ids}. `AutoModelForSequenceClassification` adds an untrained layer on the mean state.
+{output_token_ids}. {head}
 
 ## Limits
 
@@ -44,5 +46,21 @@ well-studied species.
 """
 
 
-def model_card(title: str, parameters: int, settings: Mapping[str, Any]) -> str:
-    return _CARD.format(title=title, parameters=parameters, version=jaxdna.__version__, **settings)
+def model_card(title: str, parameters: int, settings: Mapping[str, Any], head: Head | None) -> str:
+    pipeline, text = (
+        "fill-mask",
+        "`AutoModelForSequenceClassification` adds an untrained layer on the mean state.",
+    )
+    if head:
+        pipeline = "token-classification" if head.config.task == "per-base" else "text-classification"
+        text = (
+            f"`{auto_class(head)}` loads it with its fine-tuned head, whose outputs `config.id2label` names."
+        )
+    return _CARD.format(
+        title=title,
+        parameters=parameters,
+        version=jaxdna.__version__,
+        pipeline=pipeline,
+        head=text,
+        **settings,
+    )

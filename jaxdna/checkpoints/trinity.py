@@ -78,6 +78,7 @@ CONVERSION = Conversion(
         "AutoModel": "TrinityModel",
         "AutoModelForMaskedLM": "TrinityForMaskedLM",
         "AutoModelForSequenceClassification": "TrinityForSequenceClassification",
+        "AutoModelForTokenClassification": "TrinityForTokenClassification",
     },
     config_from_torch=config_from_torch,
     config_to_torch=config_to_torch,

@@ -26,6 +26,10 @@ PIECE_SIZE = 1 << 20
 
 _FASTA_HEADER = re.compile(r">[^\S\n]*(\S*).*")
 _LONGEST_HEADER = 1 << 20
+_CURE = (
+    "FASTA starts with a line such as '>name'. In a table, name the column with the bases 'sequence', "
+    "or give its name with --column."
+)
 _TWO_BIT_MAGICS = (b"\x43\x27\x41\x1a", b"\x1a\x41\x27\x43")
 
 
@@ -144,5 +148,5 @@ def _read_text(text: TextIO, path: Path, spellings: Sequence[str]) -> RawPieces:
         return _read_table(table, path)
     raise UserError(
         f"{path} is not FASTA, FASTQ, GenBank, 2bit or a table with a column {spellings[0]!r}: "
-        + describe(text)
+        + describe(text, _CURE)
     )

@@ -24,6 +24,7 @@ _LINES_SEARCHED = 100
 _LONGEST_HEADER = 1 << 20
 _LONGEST_CELL = (1 << 31) - 1
 _BATCH_BYTES = 1 << 20
+_NAME_THE_BASES = "Rename the column with the bases to 'sequence', or name it with --column."
 
 
 class Table(NamedTuple):
@@ -44,20 +45,22 @@ def find_column(names: Iterable[str], spellings: Sequence[str]) -> str | None:
 
 
 @contextlib.contextmanager
-def open_table(path: Path, spellings: Sequence[str] = SEQUENCE_COLUMNS) -> Iterator[Table]:
-    """Opens a table that has a column with one of `spellings`."""
+def open_table(
+    path: Path, spellings: Sequence[str] = SEQUENCE_COLUMNS, cure: str = _NAME_THE_BASES
+) -> Iterator[Table]:
+    """Opens a table that has a column with one of `spellings`. `cure` is the advice if it has none."""
     with open_bytes(path) as stream:
         if stream.read(4) == PARQUET_MAGIC:
-            yield parquet_table(stream, path, spellings)
+            yield parquet_table(stream, path, spellings, cure=cure)
             return
         with as_text(stream) as text:
             table = text_table(text, path, spellings)
             if table is None:
-                raise UserError(f"{path} is no table with a column {spellings[0]!r}: {describe(text)}")
+                raise UserError(f"{path} is no table with a column {spellings[0]!r}: {describe(text, cure)}")
             yield table
 
 
-def describe(text: TextIO) -> str:
+def describe(text: TextIO, cure: str = _NAME_THE_BASES) -> str:
     """What a file that we cannot read seems to be, and the cure."""
     text.seek(0)
     head = text.read(200).strip()
@@ -67,10 +70,7 @@ def describe(text: TextIO) -> str:
         return "it is UTF-16 or binary. Save it as UTF-8; in a spreadsheet, as CSV UTF-8."
     if not head:
         return "it is empty."
-    return (
-        f"it starts with {head.splitlines()[0][:60]!r}. FASTA starts with a line such as '>name'. A table "
-        "needs a header row; rename the column with the bases to 'sequence', or name it with --column."
-    )
+    return f"it starts with {head.splitlines()[0][:60]!r}. {cure}"
 
 
 def text_table(text: TextIO, path: Path, spellings: Sequence[str]) -> Table | None:
@@ -88,7 +88,11 @@ def text_table(text: TextIO, path: Path, spellings: Sequence[str]) -> Table | No
 
 
 def parquet_table(
-    stream: BinaryIO, path: Path, spellings: Sequence[str], others: Sequence[str] | None = None
+    stream: BinaryIO,
+    path: Path,
+    spellings: Sequence[str],
+    others: Sequence[str] | None = None,
+    cure: str = _NAME_THE_BASES,
 ) -> Table:
     """With `others`, only the key and the first column with one of those spellings are read."""
     import pyarrow.parquet
@@ -99,8 +103,7 @@ def parquet_table(
     key = find_column(columns, spellings)
     if key is None:
         raise UserError(
-            f"{path} has no column {spellings[0]!r}, only {', '.join(map(repr, columns))}. "
-            "Rename the one with the bases, or name it with --column or the source's `column`."
+            f"{path} has no column {spellings[0]!r}, only {', '.join(map(repr, columns))}. {cure}"
         )
     if others is not None:
         other = find_column([name for name in columns if name != key], others)
@@ -154,7 +157,7 @@ def _parquet_rows(shard: Any, path: Path, columns: list[str], key: str) -> Itera
                 number = next(numbers)
                 if (held := values[position]) is None or isinstance(held, list):
                     found = "no value" if held is None else f"a value of type {type(held).__name__}"
-                    raise UserError(f"{path}: row {number:,} has {found} in {key!r}. It must hold bases.")
+                    raise UserError(f"{path}: row {number:,} has {found} in {key!r}. Correct the row.")
                 yield number, [_cell(value) for value in values]
 
 

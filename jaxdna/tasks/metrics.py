@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ def classification(truth: NDArray[np.integer], probabilities: NDArray[np.floatin
 
 def multilabel(truth: NDArray[np.floating], probabilities: NDArray[np.floating]) -> dict[str, float]:
     """Means over the labels, from two (n, labels) arrays. A NaN in `truth` is left out."""
-    return _mean_over_columns(
+    return _means(
         [
             classification(known.astype(int), np.stack([1 - p, p], axis=1))
             | {"f1": float(metrics.f1_score(known, p > 0.5, zero_division=0))}
@@ -72,7 +72,7 @@ def multilabel(truth: NDArray[np.floating], probabilities: NDArray[np.floating])
 
 def regression(truth: NDArray[np.floating], predicted: NDArray[np.floating]) -> dict[str, float]:
     """Means over the targets, from two (n, targets) arrays. A NaN in `truth` is left out."""
-    return _mean_over_columns(
+    return _means(
         [
             {
                 "pearson": pearson(known, values),
@@ -84,6 +84,11 @@ def regression(truth: NDArray[np.floating], predicted: NDArray[np.floating]) -> 
             for known, values in _known_columns(truth, predicted)
         ]
     )
+
+
+def mean_over_columns(measure: Callable[[Any, Any], float], truth: NDArray, predicted: NDArray) -> float:
+    """One metric's mean over the columns in which it is defined. A NaN in `truth` is left out."""
+    return _mean([measure(*column) for column in _known_columns(truth, predicted)])
 
 
 def spread(values: Sequence[float]) -> dict[str, Any]:
@@ -116,5 +121,5 @@ def _known_columns(truth: NDArray, predicted: NDArray) -> list[tuple[NDArray, ND
     return [(truth[rows, k], predicted[rows, k]) for k, rows in enumerate(known.T) if rows.any()]
 
 
-def _mean_over_columns(columns: list[dict[str, float]]) -> dict[str, float]:
+def _means(columns: list[dict[str, float]]) -> dict[str, float]:
     return {name: _mean([column[name] for column in columns]) for name in columns[0]}

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PretrainedConfig, PreTrainedModel
 from transformers.loss.loss_utils import ForSequenceClassificationLoss
-from transformers.modeling_outputs import MaskedLMOutput, SequenceClassifierOutput
+from transformers.modeling_outputs import MaskedLMOutput, SequenceClassifierOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
 from .layers import Embedding, Float32Linear, marked_first, take, zero_padding
@@ -88,7 +88,7 @@ class DnaModel(PreTrainedModel):
 
 
 class Bare(DnaModel):
-    _keys_to_ignore_on_load_unexpected = [r"^lm_head\."]  # noqa: RUF012
+    _keys_to_ignore_on_load_unexpected = [r"^lm_head\.", r"^classifier\."]  # noqa: RUF012
 
     def __init__(self, config: PretrainedConfig) -> None:
         super().__init__(config)
@@ -109,6 +109,8 @@ class Bare(DnaModel):
 
 class MaskedLM(DnaModel):
     """The loss's softmax covers `config.output_token_ids`; the other logits are never trained."""
+
+    _keys_to_ignore_on_load_unexpected = [r"^classifier\."]  # noqa: RUF012
 
     def __init__(self, config: PretrainedConfig) -> None:
         super().__init__(config)
@@ -136,15 +138,58 @@ class MaskedLM(DnaModel):
         return self._returned(MaskedLMOutput(loss, logits, states), options)
 
 
-class Classifier(DnaModel):
-    """One linear layer on the mean of a sequence's states, for classes, several labels or regression."""
+class _Kept(nn.Module):
+    """A weight that is saved again but never used or trained."""
 
-    _keys_to_ignore_on_load_unexpected = [r"^lm_head\."]  # noqa: RUF012
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(shape))
+
+
+class _Supervised(DnaModel):
+    """One linear layer on the final states. `classifier_strand="both"` averages the two strands."""
+
+    def __init__(self, config: PretrainedConfig, inputs: int) -> None:
+        super().__init__(config)
+        self.classifier = nn.Linear(inputs, config.num_labels)  # type: ignore[arg-type]
+        # With it, what Trainer saves is still a whole model to jaxdna.
+        self.lm_head = _Kept(config.vocab_size, config.hidden_size)
+        self.post_init()
+
+    def _features(self, hidden: Tensor, valid: Tensor) -> Tensor:
+        return hidden
+
+    def _logits(
+        self, ids: Tensor, attention_mask: Tensor | None, keep_states: bool | None, options: dict[str, Any]
+    ) -> tuple[Any, Any, Tensor]:
+        """The logits, the hidden states of the strand as given, and where its bases are."""
+        encoding, valid = self._run(ids, attention_mask, keep_states, options)
+        hidden = encoding.hidden
+        features = self._features(hidden, valid.to(hidden.device))
+        if getattr(self.config, "classifier_strand", "forward") == "both":
+            complement = ids.new_tensor(self.config.complement_token_ids)[ids.long()]
+            other = self._run(complement.flip(1), valid.flip(1), False, options)[0].hidden.flip(1)
+            features = (features + self._features(other, valid.to(hidden.device))) / 2
+        return self.classifier(features.to(hidden.dtype)).float(), encoding.hidden_states, valid
+
+
+class Classifier(_Supervised):
+    """For a sequence's class, several labels or regression. `classifier_pooling` is mean, max or both."""
 
     def __init__(self, config: PretrainedConfig) -> None:
-        super().__init__(config)
-        self.classifier = nn.Linear(config.hidden_size, config.num_labels)  # type: ignore[arg-type]
-        self.post_init()
+        pooling = getattr(config, "classifier_pooling", "mean")
+        super().__init__(config, config.hidden_size * (2 if pooling == "both" else 1))
+        self.pooling = pooling
+
+    def _features(self, hidden: Tensor, valid: Tensor) -> Tensor:
+        counts = valid.sum(1, keepdim=True)
+        mean = zero_padding(hidden.float(), valid).sum(1) / counts.clamp(min=1)
+        if self.pooling == "mean":
+            return mean
+        largest = (
+            hidden.float().masked_fill(~valid[..., None], -torch.inf).amax(1).masked_fill(counts == 0, 0)
+        )
+        return largest if self.pooling == "max" else torch.cat([mean, largest], dim=-1)
 
     def forward(
         self,
@@ -154,10 +199,36 @@ class Classifier(DnaModel):
         output_hidden_states: bool | None = None,
         **options: Any,
     ) -> SequenceClassifierOutput:
-        encoding, valid = self._run(input_ids, attention_mask, output_hidden_states, options)
-        valid = valid.to(encoding.hidden.device)
-        mean = zero_padding(encoding.hidden.float(), valid).sum(1) / valid.sum(1, keepdim=True).clamp(min=1)
-        logits = self.classifier(mean.to(encoding.hidden.dtype)).float()
+        logits, states, _ = self._logits(input_ids, attention_mask, output_hidden_states, options)
         loss: Any = None if labels is None else ForSequenceClassificationLoss(labels, logits, self.config)
-        states: Any = encoding.hidden_states
         return self._returned(SequenceClassifierOutput(loss, logits, states), options)
+
+
+class BaseClassifier(_Supervised):
+    """For each base's class. With `label_groups`, `labels` has a last axis with a class for each group."""
+
+    def __init__(self, config: PretrainedConfig) -> None:
+        super().__init__(config, config.hidden_size)
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **options: Any,
+    ) -> TokenClassifierOutput:
+        logits, states, valid = self._logits(input_ids, attention_mask, output_hidden_states, options)
+        loss: Any = None
+        if labels is not None:
+            groups = logits.split(getattr(self.config, "label_groups", None) or logits.shape[-1], dim=-1)
+            labels = labels.long().reshape(*valid.shape, -1).masked_fill(~valid[..., None], IGNORED)
+            loss = sum(_group_loss(*pair) for pair in zip(groups, labels.unbind(-1), strict=True))
+        return self._returned(TokenClassifierOutput(loss, logits, states), options)
+
+
+def _group_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    # A group of one is a sigmoid, which is a softmax against zero.
+    logits, labels = F.pad(logits, (int(logits.shape[-1] == 1), 0)), labels.to(logits.device)
+    total = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
+    return total / (labels != IGNORED).sum().clamp(min=1)

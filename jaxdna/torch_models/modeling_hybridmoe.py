@@ -9,7 +9,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Rotary, attend
 from .experts import MixtureOfExperts
-from .heads import Bare, Classifier, DnaModel, Encoding, MaskedLM
+from .heads import Bare, BaseClassifier, Classifier, DnaModel, Encoding, MaskedLM
 from .layers import Embedding, GatedFeedForward, Linear, RMSNorm, run_layers
 
 # DeepSeek-V3's two latent norms ignore the epsilon of its config.
@@ -115,4 +115,8 @@ class HybridMoeForMaskLM(MaskedLM, HybridMoE):
 
 
 class HybridMoEForSequenceClassification(Classifier, HybridMoE):
+    pass
+
+
+class HybridMoEForTokenClassification(BaseClassifier, HybridMoE):
     pass

@@ -10,7 +10,7 @@ from transformers import PretrainedConfig
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Rotary, SelfAttention
-from .heads import Bare, Classifier, DnaModel, Encoding, MaskedLM
+from .heads import Bare, BaseClassifier, Classifier, DnaModel, Encoding, MaskedLM
 from .layers import Embedding, Float32Linear, Linear, RMSNorm, marked_first, run_layers, take, zero_padding
 from .mamba import BiMamba
 from .scan import linear_scan
@@ -200,4 +200,8 @@ class LDARNetForMaskedLM(MaskedLM, LDARNet):
 
 
 class LDARNetForSequenceClassification(Classifier, LDARNet):
+    pass
+
+
+class LDARNetForTokenClassification(BaseClassifier, LDARNet):
     pass

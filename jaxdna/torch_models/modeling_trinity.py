@@ -7,7 +7,7 @@ from transformers import PretrainedConfig
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Rotary, SelfAttention
-from .heads import Bare, Classifier, DnaModel, Encoding, MaskedLM
+from .heads import Bare, BaseClassifier, Classifier, DnaModel, Encoding, MaskedLM
 from .layers import Embedding, GatedFeedForward, Linear, run_layers, take, zero_padding
 
 GROOVE_SIZES = (3, 5, 7)
@@ -127,4 +127,8 @@ class TrinityForMaskedLM(MaskedLM, Trinity):
 
 
 class TrinityForSequenceClassification(Classifier, Trinity):
+    pass
+
+
+class TrinityForTokenClassification(BaseClassifier, Trinity):
     pass

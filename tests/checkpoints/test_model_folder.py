@@ -158,7 +158,7 @@ def rewrite(file, change):
         ("weights-*", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
         ("model.json", lambda data: data[:50], "model.json is cut off"),
         ("model.json", lambda data: data.replace(b"weights-", b"other-"), "is missing"),
-        ("model.json", lambda data: data.replace(b'"version": 1', b'"version": 2'), "version 2.*upgrade"),
+        ("model.json", lambda data: data.replace(b'"version": 1', b'"version": 3'), "version 3.*upgrade"),
         ("model.json", lambda data: data.replace(b'"layers": 1', b'"layers": 2'), "wrong shape: params/"),
     ],
 )

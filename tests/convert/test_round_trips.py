@@ -107,7 +107,7 @@ def test_a_failed_export_leaves_nothing(sample, tmp_path, monkeypatch, existing)
 @pytest.mark.parametrize(
     ("architecture", "changes", "message"),
     [
-        ("trinity", {"jaxdna": {"version": 2}}, "format version 2"),
+        ("trinity", {"jaxdna": {"version": 3}}, "format version 3"),
         ("trinity", {"remove": ["gate"]}, "has no gate"),
         ("trinity", {"hidden_size": -1}, "hidden_size: .*greater than 0"),
         ("trinity", {"num_hidden_layers": 2}, "missing: model.layers.1.input_layernorm.weight"),

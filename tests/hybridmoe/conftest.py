@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxdna.checkpoints.importing import read_folder
+from jaxdna.checkpoints.importing import read_checkpoint
 
 
 @pytest.fixture(scope="session")
@@ -13,4 +13,4 @@ def golden_folder():
 @pytest.fixture(scope="session")
 def golden_model(golden_folder):
     """The config and the variables."""
-    return read_folder(golden_folder)
+    return read_checkpoint(golden_folder)[:2]

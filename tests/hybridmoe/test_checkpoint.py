@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import jaxdna
 from jaxdna.checkpoints.hybridmoe import name_table
-from jaxdna.checkpoints.importing import read_folder
+from jaxdna.checkpoints.importing import read_checkpoint
 from jaxdna.errors import UserError
 
 
@@ -63,7 +63,7 @@ def test_shards_of_stacked_bfloat16_experts_as_transformers_5_writes_them(folder
     edit_config(
         folder, remove=["rope_theta"], rope_parameters={"rope_theta": 50000.0, "rope_type": "default"}
     )
-    config, variables = read_folder(folder)
+    config, variables, _ = read_checkpoint(folder)
     assert config == golden_model[0]
     rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(np.float32), golden_model[1])
     chex.assert_trees_all_equal(variables, rounded, strict=True)
@@ -72,7 +72,7 @@ def test_shards_of_stacked_bfloat16_experts_as_transformers_5_writes_them(folder
 def test_a_config_as_windows_saves_it(folder, golden_model):
     text = (folder / "config.json").read_text()
     (folder / "config.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert read_folder(folder)[0] == golden_model[0]
+    assert read_checkpoint(folder)[0] == golden_model[0]
 
 
 def test_an_unknown_tensor_is_named_unless_ignored(folder, tensors, golden_model):

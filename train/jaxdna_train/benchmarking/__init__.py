@@ -1,0 +1,1 @@
+"""Running a model through a published suite of tasks."""
