@@ -1,0 +1,30 @@
+import gzip
+
+import pytest
+
+from jaxdna import UserError
+from jaxdna.data.reference import open_reference
+from tests.variants.samples import GENOME
+
+
+def test_plain_gzip_needs_no_index_beside_it(tmp_path):
+    folder = tmp_path / "genomes"
+    folder.mkdir()
+    text = "".join(f">{name} notes\r\n{bases.lower()}\r\n" for name, bases in GENOME.items())
+    (folder / "genome.fa.gz").write_bytes(gzip.compress(text.encode()))
+    genome = open_reference(folder / "genome.fa.gz")
+    for name, bases in GENOME.items():
+        for start, stop in ((-5, 3), (7, 7), (13, 203), (190, 999)):
+            assert genome.fetch(genome.find(name), start, stop) == bases[max(start, 0) : stop]
+    assert [file.name for file in folder.iterdir()] == ["genome.fa.gz"]
+
+
+def test_an_exact_name_wins_over_an_alias():
+    genome = open_reference({"chr17": "A", "MT": "C", "1": "G", "chr1": "T", "HLA-A*01:01": "AC"})
+    names = {"17": "chr17", "NC_000017.11": "chr17", "chrM": "MT", "1": "1", "chr1": "chr1"}
+    assert {name: genome.find(name).name for name in names} == names
+    assert genome.find("18") is None
+    assert str(genome.region("HLA-A*01:01")) == "HLA-A*01:01:1-2"
+    assert str(genome.region("HLA-A*01:01:2")) == "HLA-A*01:01:2-2"
+    with pytest.raises(UserError, match="duplicate id"):
+        genome.find("CHR1")
