@@ -115,6 +115,8 @@ def config_to_torch(config: LDARNetConfig) -> dict[str, Any]:
 
 
 def _authors_config(config: LDARNetConfig) -> dict[str, Any]:
+    if config.fold > 1 or config.groove_sizes:
+        raise UserError("PyTorch's LDARNet has no `fold` or `groove_sizes`, so this model runs in JAX only")
     ours, mamba = config.model_dump(mode="json"), settings_to_torch(config, _MAMBA_SETTINGS)
     if config.mamba_head_width == _HEAD_WIDTH:
         del mamba["headdim"]

@@ -16,6 +16,7 @@ from jaxdna.data.tables import (
     find_column,
     parquet_table,
     text_table,
+    utf8,
 )
 from jaxdna.errors import UserError
 
@@ -104,9 +105,8 @@ def _read_table(table: Table, path: Path) -> RawPieces:
     id_column = find_column([name for name in table.columns if name != table.key], ID_COLUMNS)
     bases_at, id_at = table.columns.index(table.key), table.columns.index(id_column or table.key)
     for number, cells in table.rows:
-        if "\ufffd" in cells[id_at]:
-            raise UserError(f"{path}: row {number:,} is not UTF-8 text. Save the table as CSV UTF-8.")
-        yield " ".join(cells[id_at].split()) if id_column else "", cells[bases_at].encode()
+        name = utf8(cells[id_at], f"{path}: row {number:,}") if id_column else ""
+        yield " ".join(name.split()), cells[bases_at].encode()
 
 
 def read_raw(stream: BinaryIO, path: Path, column: str | None) -> RawPieces:

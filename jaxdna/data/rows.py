@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxdna.data.alphabet import clean_bases
-from jaxdna.data.tables import ID_COLUMNS, SEQUENCE_COLUMNS, find_column, open_table
+from jaxdna.data.tables import ID_COLUMNS, SEQUENCE_COLUMNS, find_column, open_table, utf8
 from jaxdna.errors import UserError
 
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null"))
@@ -41,7 +41,7 @@ def read_rows(path: Path, column: str | None = None) -> Iterator[Row]:
             sequence = clean_bases(cells[position].encode(), place).decode()
             if not sequence:
                 raise UserError(f"{place} has no bases in {table.key!r}. Fill or remove the row.")
-            name = " ".join(cells[others[id_column]].split()) if id_column else ""
+            name = " ".join(utf8(cells[others[id_column]], place).split()) if id_column else ""
             yield Row(
                 name or f"{path.name}:{count}", sequence, {k: cells[i] for k, i in others.items()}, place
             )

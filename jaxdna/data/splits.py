@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jaxdna.data.files import BARE_SUFFIXES, SEQUENCE_SUFFIXES, TABLE_SUFFIXES, has_suffix
 from jaxdna.data.rows import read_rows
 from jaxdna.data.sequences import read_sequences
-from jaxdna.data.tables import ID_COLUMNS, find_column
+from jaxdna.data.tables import ID_COLUMNS, find_column, utf8
 from jaxdna.errors import UserError
 
 SPLITS = {
@@ -123,9 +123,7 @@ def _table_examples(path: Path, label: Sequence[str], column: str | None) -> Ite
         if not columns:
             columns = _label_columns(list(row.cells), label, path)
             split_column = find_column(row.cells.keys() - columns.values(), _SPLIT_COLUMNS)
-        cells = {name: row.cells[found] for name, found in columns.items()}
-        if any("\ufffd" in cell for cell in cells.values()):
-            raise UserError(f"{row.place} is not UTF-8 text. Save the table as CSV UTF-8.")
+        cells = {name: utf8(row.cells[found], row.place) for name, found in columns.items()}
         yield row.cells[split_column] if split_column else "train", Example(row.sequence, cells, row.place)
 
 

@@ -21,6 +21,7 @@ PARQUET_MAGIC = b"PAR1"
 
 _DELIMITERS = "\t,;|"
 _LINES_SEARCHED = 100
+_LINES_UNDER_A_TITLE = 5
 _LONGEST_HEADER = 1 << 20
 _LONGEST_CELL = (1 << 31) - 1
 _BATCH_BYTES = 1 << 20
@@ -42,6 +43,13 @@ def find_column(names: Iterable[str], spellings: Sequence[str]) -> str | None:
         return spellings[0]
     by_spelling = {_plain(name): name for name in reversed(names)}
     return next((by_spelling[plain] for plain in map(_plain, spellings) if plain in by_spelling), None)
+
+
+def utf8(cell: str, place: str) -> str:
+    """Refuses a name or a label whose letters were lost in decoding."""
+    if "\N{REPLACEMENT CHARACTER}" in cell:
+        raise UserError(f"{place} is not UTF-8 text. Save the table as CSV UTF-8.")
+    return cell
 
 
 @contextlib.contextmanager
@@ -76,15 +84,16 @@ def describe(text: TextIO, cure: str = _NAME_THE_BASES) -> str:
 def text_table(text: TextIO, path: Path, spellings: Sequence[str]) -> Table | None:
     """None if no header is found. Titles and notes above the header are passed over."""
     text.seek(0)
-    for above in range(_LINES_SEARCHED):
-        line = text.readline(_LONGEST_HEADER)
-        readings = [(_header(line, delimiter), delimiter) for delimiter in _DELIMITERS]
-        columns, delimiter = max(readings, key=lambda reading: len(reading[0]))
-        if key := find_column(columns, spellings):
-            # The default of 131,072 characters would refuse a long sequence.
-            csv.field_size_limit(_LONGEST_CELL)
-            return _checked(Table(columns, key, _text_rows(text, path, columns, delimiter, above + 2)), path)
-    return None
+    found = _find_header(text, spellings)
+    if found is None:
+        return None
+    number, columns, key, delimiter = found
+    text.seek(0)
+    for _ in range(number):
+        text.readline(_LONGEST_HEADER)
+    # The default of 131,072 characters would refuse a long sequence.
+    csv.field_size_limit(_LONGEST_CELL)
+    return _checked(Table(columns, key, _text_rows(text, path, columns, delimiter, number + 1)), path)
 
 
 def parquet_table(
@@ -115,6 +124,23 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def _find_header(text: TextIO, spellings: Sequence[str]) -> tuple[int, list[str], str, str] | None:
+    """Its line's number, its names, the key among them, and the delimiter."""
+    found = None
+    for number in range(1, _LINES_SEARCHED):
+        line = text.readline(_LONGEST_HEADER)
+        if "\0" in line or (found and number > found[0] + _LINES_UNDER_A_TITLE):
+            break
+        readings = [(_header(line, delimiter), delimiter) for delimiter in _DELIMITERS]
+        columns, delimiter = max(readings, key=lambda reading: len(reading[0]))
+        if key := find_column(columns, spellings):
+            if sum(map(bool, columns)) > 1:
+                return number, columns, key, delimiter
+            # A lone name may be a title, such as "Sequences".
+            found = found or (number, columns, key, delimiter)
+    return found
+
+
 def _header(line: str, delimiter: str) -> list[str]:
     try:
         return [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
@@ -133,7 +159,9 @@ def _text_rows(
 ) -> Iterator[tuple[int, list[str]]]:
     width, number = len(columns), first - 1
     try:
-        for number, row in enumerate(csv.reader(text, delimiter=delimiter, skipinitialspace=True), first):
+        # Without `strict`, a quote that is never closed would swallow the rows after it.
+        rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+        for number, row in enumerate(rows, first):
             cells = [cell.strip() for cell in row]
             if any(cells[width:]):
                 raise UserError(
@@ -144,7 +172,7 @@ def _text_rows(
             if any(cells) and cells != columns:
                 yield number, cells[:width] + [""] * (width - len(cells))
     except csv.Error as error:
-        raise UserError(f"{path} is cut off or damaged at row {number + 1:,}: {error}.") from None
+        raise UserError(f"{path} is cut off, or has a stray quote, at row {number + 1:,}: {error}.") from None
 
 
 def _parquet_rows(shard: Any, path: Path, columns: list[str], key: str) -> Iterator[tuple[int, list[str]]]:

@@ -95,7 +95,12 @@ class Run:
                 model = self._model(state)
                 scores = self._score(model, self.dataset.dev)
                 before, losses = losses, float(state.losses)
-                history.append({"step": last, "loss": (losses - before) / (last - first), "dev": scores})
+                entry = {
+                    "step": last,
+                    "learning_rate": float(rate),
+                    "loss": (losses - before) / (last - first),
+                }
+                history.append(entry | {"dev": scores})
                 advance(0, f"dev {self.metric} {scores[self.metric]:.3f}")
                 stale += 1
                 if best is None or merit(scores, self.metric) > best[0]:
