@@ -50,8 +50,9 @@ def _locate(parts: list[Feature], path: Path, genome: Reference) -> Span:
     place = f"{path}: the CDS at {first.contig}:{first.start + 1}-{first.stop}"
     if first.strand == ".":
         raise UserError(f"{place} has no strand. Put + or - in the seventh column.")
-    contig = genome.locate(first.contig, parts[-1].start + 1, 0, place).contig
     start, stop = first.start, max(part.stop for part in parts)
+    # Only the end of a gene that crosses the origin may lie beyond its contig.
+    contig = genome.locate(first.contig, start + 1, stop - start, place).contig
     if len(parts) > 1 and (start, stop) == (0, contig.length):
         # The widest hole between the parts is the rest of the circle.
         hole = max(range(1, len(parts)), key=lambda i: parts[i].start - parts[i - 1].stop)

@@ -49,6 +49,10 @@ class LDARNetConfig(ModelConfig):
     """The number of positions for each chunk that a stage aims at."""
     boundaries: Literal["learned", "fixed"] = "learned"
     """`fixed` puts a regular grid in place of the router."""
+    fold: PositiveInt = 1
+    """The bases that share a position, each with its own part of the width. For a layout of one stack."""
+    groove_sizes: tuple[PositiveInt, ...] = ()
+    """The odd sizes of TrinityDNA's Groove Fusion, to apply to the embedded bases."""
     initial_std: float = pydantic.Field(0.02, gt=0)
     """Of the layers' projections."""
     embedding_std: float = pydantic.Field(0.02, gt=0)
@@ -80,6 +84,10 @@ class LDARNetConfig(ModelConfig):
             raise ValueError("widths must not shrink from one stage to the next")
         if self.boundaries == "fixed" and not self.compression.is_integer():
             raise ValueError("fixed boundaries need a whole number as the compression")
+        if self.fold > 1 and (len(self.stages) > 1 or self.widths[0] % self.fold):
+            raise ValueError("fold needs a layout of one stack, as in [M4], and must divide its width")
+        if len({size for size in self.groove_sizes if size % 2}) < len(self.groove_sizes):
+            raise ValueError("groove_sizes must be odd, and differ")
         for stage, (width, heads) in enumerate(zip(self.widths, self.attention_heads, strict=True)):
             letters, rotary = self.letters(stage), self.rotary_widths[stage]
             if "m" in letters.lower() and self.expand * width % self.mamba_head_width:
