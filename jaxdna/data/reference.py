@@ -17,6 +17,7 @@ from jaxdna.errors import UserError
 _REFSEQ_HUMAN = {f"nc_{number:06}": str(number) for number in range(1, 23)}
 _REFSEQ_HUMAN |= {"nc_000023": "x", "nc_000024": "y", "nc_012920": "m"}
 _MITOCHONDRION = ("mt", "mtdna", "mito", "mitochondrion_genome")
+_NEARBY = 4096
 _REGION = re.compile(r"(.+):([0-9][0-9,]{0,19})(?:(?:-|\.\.)([0-9][0-9,]{0,19}))?")
 
 
@@ -55,6 +56,7 @@ class Reference:
         self.label += f" and {len(files) - 1:,} more files" if len(files) > 1 else ""
         self.contigs = list(contigs)
         self._letters = letters
+        self._last_read: tuple[Contig | None, int, str] = None, 0, ""
         self._by_alias = collections.defaultdict(list)
         for contig in self.contigs:
             self._by_alias[contig_alias(contig.name)].append(contig)
@@ -108,7 +110,17 @@ class Reference:
     def fetch(self, contig: Contig, start: int, stop: int) -> str:
         """The bases from `start` up to `stop`, counted from 0 and cut at the contig's ends."""
         start, stop = max(start, 0), min(stop, contig.length)
-        return self._letters(contig.offset + start, contig.offset + stop).decode() if start < stop else ""
+        if start >= stop:
+            return ""
+        if stop - start > _NEARBY:
+            return self._letters(contig.offset + start, contig.offset + stop).decode()
+        # A read costs the same for one base as for thousands, and the next request is usually close by.
+        known, first, letters = self._last_read
+        if known != contig or start < first or stop > first + len(letters):
+            first, last = max(start - _NEARBY, 0), min(stop + _NEARBY, contig.length)
+            letters = self._letters(contig.offset + first, contig.offset + last).decode()
+            self._last_read = contig, first, letters
+        return letters[start - first : stop - first]
 
 
 Genome = Paths | Mapping[str, str] | Reference

@@ -68,7 +68,7 @@ def plot_map(found: MutationMap, out: Path, label: str | None) -> None:
         heat.xaxis.set_major_formatter("{x:,.0f}")
 
     pairs[-1, 1].set_xlabel("position (a dot marks the reference base)")
-    figure.colorbar(mesh, ax=pairs[0], label="score (higher is more damaging)", aspect=12, pad=0.01)
+    figure.colorbar(mesh, ax=pairs[0], label="score (red is damaging)", aspect=12, pad=0.01)
     measure = "likelihood" if label is None else f"the output {label[:40]!r}"
     region = f"{found.name[:60]}:{found.start + 1:,}-{found.start + length:,}"
     figure.suptitle(f"{region}, by {measure}", parse_math=False)

@@ -1,9 +1,11 @@
 import gzip
 
+import numpy as np
 import pytest
 
 from jaxdna import UserError
 from jaxdna.data.reference import open_reference
+from tests.api.samples import dna
 from tests.variants.samples import GENOME
 
 
@@ -17,6 +19,15 @@ def test_plain_gzip_needs_no_index_beside_it(tmp_path):
         for start, stop in ((-5, 3), (7, 7), (13, 203), (190, 999)):
             assert genome.fetch(genome.find(name), start, stop) == bases[max(start, 0) : stop]
     assert [file.name for file in folder.iterdir()] == ["genome.fa.gz"]
+
+
+def test_reads_near_and_far_give_the_same_bases():
+    contigs = {"a": dna(20_000), "b": dna(9_000)}
+    genome, rng = open_reference(contigs), np.random.default_rng(0)
+    for name, start, length in zip(
+        rng.choice(["a", "b"], 300), *rng.integers(0, [[15_000], [5_000]], (2, 300)), strict=True
+    ):
+        assert genome.fetch(genome.find(name), start, start + length) == contigs[name][start : start + length]
 
 
 def test_an_exact_name_wins_over_an_alias():

@@ -101,8 +101,9 @@ def shifted():
         (CLEAN.replace("chr", "scaffold").encode(), "none is in genome.fa (which has 'chr1', 'chrM')"),
         (vcf_text(shifted()).encode(), "wrong assembly"),
         (vcf_text([("chr1", 10**7 + i, "A", "C") for i in range(10)]).encode(), "wrong assembly"),
+        (vcf_text([(c, p, alt, ref) for c, p, ref, alt in snvs(range(1, 12))]).encode(), "may be swapped"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_vcf_gets_one_message_and_no_output(command, content, message):
     Path("in.vcf").write_bytes(content)

@@ -64,11 +64,12 @@ def check_variants(variants: Variants, genome: Reference) -> Findings:
             _listed(found.examples["outside_contig"], count),
         )
     if count := found.sites["ref_mismatch"]:
-        causes = "; ".join(f"in {number:,}, {_CAUSES[cause]}" for cause, number in found.causes.most_common())
-        doubt = " Is this the wrong assembly?" if _mismatches_abound(found) else ""
+        doubt = (
+            " Is this the wrong assembly?" if _mismatches_abound(found) else " Correct them to score them."
+        )
         logger.warning(
             "%s: %s marked ref_mismatch and not scored, because REF differs from %s (%s).%s%s",
-            *(variants.label, _records(count), genome.label, causes, doubt),
+            *(variants.label, _records(count), genome.label, _causes(found), doubt),
             _listed(found.examples["ref_mismatch"], count),
         )
     return found
@@ -83,6 +84,15 @@ def _refuse_misfit(found: Findings, variants: Variants, genome: Reference) -> No
             f"{variants.label} names the contigs {names}, and none is in {genome.describe()}. Is this the "
             "wrong assembly? Give the genome that the variants were called on, with the same names."
         )
+    if (
+        found.causes.total() >= _WRONG_ASSEMBLY_RECORDS
+        and _mismatches_abound(found)
+        and not found.causes["other"]
+    ):
+        raise UserError(
+            f"{variants.label}: REF differs from {genome.label} in too many records to trust the others "
+            f"({_causes(found)}). Make REF the reference's allele on the plus strand."
+        )
     wrong = found.sites["ref_mismatch"] + (0 if found.sites[OK] else found.sites["outside_contig"])
     if wrong >= _WRONG_ASSEMBLY_RECORDS and (_mismatches_abound(found) or not found.sites[OK]):
         example = (found.examples["ref_mismatch"] or found.examples["outside_contig"])[0]
@@ -92,6 +102,10 @@ def _refuse_misfit(found: Findings, variants: Variants, genome: Reference) -> No
             f"or the positions do not count from 1.{_length_hint(found, variants, genome)} "
             "Give the genome that the variants were called on."
         )
+
+
+def _causes(found: Findings) -> str:
+    return "; ".join(f"in {number:,}, {_CAUSES[cause]}" for cause, number in found.causes.most_common())
 
 
 def _mismatches_abound(found: Findings) -> bool:
