@@ -1,9 +1,10 @@
 """Finding the protein-coding genes of a prokaryote's genome."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from jaxtyping import PyTree
+from numpy.typing import NDArray
 
 from jaxdna.data.codons import GeneticCode, encode, genetic_code, reverse_complement
 from jaxdna.data.reference import Contig, Reference
@@ -62,13 +63,15 @@ def find_genes(
     on_progress: OnProgress | None = None,
 ) -> list[Gene]:
     """In the order of the contigs, and from left to right."""
-    code = genetic_code(table)
     molecules = (
         Molecule(contig.name, encode(genome.fetch(contig, 0, contig.length)), contig.name in circular)
         for contig in genome.contigs
         if contig.length >= SHORTEST_GENE
     )
-    scored = scan(module, variables, head, molecules, table, on_progress)
+    return decoded_genes(scan(module, variables, head, molecules, table, on_progress), genetic_code(table))
+
+
+def decoded_genes(scored: Iterable[tuple[Molecule, NDArray]], code: GeneticCode) -> list[Gene]:
     return [gene for molecule, calls in decode(scored, code) for gene in _genes(molecule, calls, code)]
 
 
