@@ -57,7 +57,7 @@ def _lines(stage: Mapping[str, Any], usable_bytes: int) -> Iterator[tuple[str, s
     seconds = estimate["seconds_per_step"]
     yield (
         "time (ESTIMATE)",
-        f"{seconds:.2g} s a step, {stage['steps'] * seconds / 3600:,.1f} hours for {stage['steps']:,} steps, "
+        f"{_duration(seconds)} a step, {_duration(stage['steps'] * seconds)} for {stage['steps']:,} steps, "
         f"assuming {estimate['assumed_arithmetic_share']:.0%} of the peak FLOP/s "
         f"and {estimate['assumed_link_share']:.0%} of the links' rate",
     )
@@ -71,6 +71,14 @@ def _lines(stage: Mapping[str, Any], usable_bytes: int) -> Iterator[tuple[str, s
         else:
             tried = f"{options} still takes {needs}; " if options else ""
             yield "no setting fits", f"{tried}lower data.length, or choose a larger card or a smaller model"
+
+
+def _duration(seconds: float) -> str:
+    """To two digits, which is more than an estimate knows."""
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
+    return f"{float(f'{seconds:.2g}'):g} s"
 
 
 def _size(count: float) -> str:

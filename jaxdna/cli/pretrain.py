@@ -1,8 +1,10 @@
 """`jaxdna pretrain`."""
 
+import contextlib
 import os
 import signal
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -60,20 +62,23 @@ def pretrain(
     from jaxdna_train import hosts
     from jaxdna_train.allocator import run_steps_on_the_calling_thread
     from jaxdna_train.overrides import parse_assignments
+    from jaxdna_train.text_log import hush_failed_writes
 
     run_steps_on_the_calling_thread()
+    hush_failed_writes()
     hosts.connect(coordinator, host_count, host)
     try:
-        result = jaxdna_train.pretrain(
-            config,
-            out,
-            data=data or (),
-            steps=steps,
-            overrides=parse_assignments(assignments or ()),
-            init=init,
-            progress=progress_bar,
-            reading_progress=file_progress,
-        )
+        with _output_to_stderr() if hosts.count() > 1 else contextlib.nullcontext():
+            result = jaxdna_train.pretrain(
+                config,
+                out,
+                data=data or (),
+                steps=steps,
+                overrides=parse_assignments(assignments or ()),
+                init=init,
+                progress=progress_bar,
+                reading_progress=file_progress,
+            )
     except KeyboardInterrupt:
         # The run has saved and closed its files. An ordinary exit would wait for the compiler's threads.
         os._exit(128 + signal.SIGINT)
@@ -83,6 +88,18 @@ def pretrain(
         raise
     if hosts.is_lead():
         print_result(result, as_json)
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Gloo and NCCL greet on standard output, which is for the result alone."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _leave_the_other_hosts(error: Exception) -> None:

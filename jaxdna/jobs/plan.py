@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxdna.errors import UserError
@@ -19,6 +18,9 @@ _COMPILER_ENVIRONMENT = {
     "TRITON_INTERPRET": "0",
     "JAXDNA_PALLAS_INTERPRET": "0",
 }
+_LAST_WORDS = 4000
+
+logger = logging.getLogger(__name__)
 
 
 def plan(
@@ -34,24 +36,40 @@ def plan(
     estimated time, with a `remedy` if it does not fit.
     """
     registry = sys.modules.get("jaxdna.models")
-    with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        request = {
-            "config": dict(config) if isinstance(config, Mapping) else config,
-            "devices": str(devices),
-            "overrides": dict(overrides or {}),
-            "architectures": registry.ARCHITECTURES if registry else {},
-            "log_level": logging.getLogger("jaxdna_train").getEffectiveLevel(),
-            "answer": answer,
-        }
-        compiler = subprocess.run(
+    request = {
+        "config": dict(config) if isinstance(config, Mapping) else config,
+        "devices": str(devices),
+        "overrides": dict(overrides or {}),
+        "architectures": registry.ARCHITECTURES if registry else {},
+    }
+    # XLA reports at length that there is no GPU, so its messages are shown only if it fails.
+    with tempfile.TemporaryFile() as messages:
+        with subprocess.Popen(
             [sys.executable, "-P", "-m", "jaxdna_train.planning"],
-            input=json.dumps(request, default=str).encode(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=messages,
             env={**os.environ, **_COMPILER_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)},
-        )
-        if not answer.exists():
-            raise UserError(f"the compiler stopped with status {compiler.returncode}; its messages are above")
-        result = json.loads(answer.read_bytes())
-    if "refusal" in result:
-        raise UserError(result["refusal"])
-    return result["plan"]
+        ) as compiler:
+            try:
+                if result := _ask(compiler, request):
+                    return result
+                status = compiler.wait()
+            finally:
+                compiler.kill()
+        messages.seek(0)
+        said = messages.read().decode(errors="replace")[-_LAST_WORDS:]
+    raise RuntimeError(f"the compiler stopped with status {status}:\n{said}")
+
+
+def _ask(compiler: subprocess.Popen[bytes], request: Mapping[str, Any]) -> dict[str, Any] | None:
+    assert compiler.stdin and compiler.stdout
+    with compiler.stdin:
+        compiler.stdin.write(json.dumps(request, default=str).encode())
+    for reply in (json.loads(line) for line in compiler.stdout if line.startswith(b'{"')):
+        if "refusal" in reply:
+            raise UserError(reply["refusal"])
+        if "plan" in reply:
+            return reply["plan"]
+        logger.log(*reply["log"])
+    return None

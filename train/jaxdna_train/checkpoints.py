@@ -5,8 +5,10 @@ depend on the mesh.
 """
 
 import dataclasses
+import errno
 import json
 import logging
+import os
 import re
 import shutil
 import zlib
@@ -140,15 +142,23 @@ class Checkpoints:
             if not hosts.is_lead():
                 return
             _seal(self._scratch, position)
+            self._scratch.rename(self._path(position.step))
+            then()
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
-            shutil.rmtree(self._scratch, ignore_errors=True)
-            raise self._cannot_write(str(error).partition(" [")[0]) from None
-        self._scratch.rename(self._path(position.step))
-        then()
+            if hosts.is_lead():
+                shutil.rmtree(self._scratch, ignore_errors=True)
+            raise self._cannot_write(lack_of_space(error) or str(error).partition(" [")[0]) from None
         for step in saved_steps(self._folder)[: -self._keep]:
             if step not in self._permanent:
                 # Renamed first, so that a kill leaves no half-deleted checkpoint.
                 shutil.rmtree(self._path(step).rename(self._scratch))
+
+
+def lack_of_space(error: Exception) -> str | None:
+    """The system's words for a full disk or quota. TensorStore and safetensors only quote its number."""
+    quoted = re.search(r"(?:os_error_code='|os error )(\d+)", str(error))
+    number = int(quoted[1]) if quoted else getattr(error, "errno", 0)
+    return os.strerror(number) if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else None
 
 
 def _seal(checkpoint: Path, position: Position) -> None:

@@ -189,7 +189,7 @@ def _announce(stage: Stage, span: range, corpus: Corpus, devices: int) -> None:
         stage.execution.backend,
     )
     slots = devices * data.rows(devices) * data.micro_batches(devices)
-    if slots > 1.1 * data.batch:
+    if devices > 1 and slots > 1.1 * data.batch:
         logger.warning(
             "%d of a step's %d rows are padding; make data.batch a multiple of %d to use them",
             slots - data.batch,

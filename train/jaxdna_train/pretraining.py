@@ -1,7 +1,6 @@
 """Pre-training from start to finish: settings in, a run's folder out."""
 
 import contextlib
-import errno
 import json
 import logging
 import os
@@ -20,7 +19,7 @@ from jaxdna.model import Model
 from jaxdna.models import architecture
 from jaxdna.parallel import describe_mesh
 from jaxdna_train import hosts
-from jaxdna_train.checkpoints import Checkpoints, Position
+from jaxdna_train.checkpoints import Checkpoints, Position, lack_of_space
 from jaxdna_train.config import RunConfig
 from jaxdna_train.layout import Layout
 from jaxdna_train.loop import Loop, copy_to_lead, export_model, stage_start
@@ -84,10 +83,10 @@ def _explaining_a_full_disk(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not (cause := lack_of_space(error)):
             raise
         raise UserError(
-            f"cannot write in {folder.path}: {error.strerror}; its checkpoints are intact, "
+            f"cannot write in {folder.path}: {cause}; its checkpoints are intact, "
             "so free some space and run the same command again"
         ) from None
 

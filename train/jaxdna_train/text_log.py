@@ -2,12 +2,25 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jaxdna_train import hosts
 
 _LOGGERS = ("jaxdna", "jaxdna_kernels", "jaxdna_train")
+
+
+def hush_failed_writes() -> None:
+    """For a command. Orbax prints a traceback for each array that it fails to write, before it raises."""
+    logging.getLogger("absl").addFilter(lambda record: record.levelno != logging.ERROR)
+
+    def report(unraisable: "sys.UnraisableHookArgs") -> None:
+        # The writes that were under way then finish with nobody waiting for them.
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = report
 
 
 @contextlib.contextmanager

@@ -1,10 +1,9 @@
-"""The process in which `jaxdna.plan` compiles. A request comes on standard input, as JSON."""
+"""The process in which `jaxdna.plan` compiles. It reads one JSON request, and prints a JSON reply a line."""
 
 import json
 import logging
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from jaxdna import presets
@@ -69,17 +68,25 @@ def _remedy(first: CompiledStage, index: int, configure: Callable[[Settings], Ru
     return {"settings": as_overrides(settings), "bytes_per_device": trial.bytes_per_device, "fits": fits}
 
 
+def _reply(**message: Any) -> None:
+    print(json.dumps(message), flush=True)
+
+
+class _Relay(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _reply(log=[record.levelno, record.getMessage()])
+
+
 def main() -> None:
     request = json.load(sys.stdin)
     ARCHITECTURES.update(request["architectures"])
-    logging.basicConfig(format="%(message)s", force=True)
-    for package in ("jaxdna", "jaxdna_train"):
-        logging.getLogger(package).setLevel(request["log_level"])
+    for logger in map(logging.getLogger, ("jaxdna", "jaxdna_train")):
+        logger.addHandler(_Relay())
+        logger.setLevel(logging.INFO)
     try:
-        answer = {"plan": plan(request["config"], request["devices"], request["overrides"])}
+        _reply(plan=plan(request["config"], request["devices"], request["overrides"]))
     except (UserError, BackendError, OSError) as error:
-        answer = {"refusal": str(error)}  # type: ignore[dict-item]
-    Path(request["answer"]).write_text(json.dumps(answer))
+        _reply(refusal=str(error))
 
 
 if __name__ == "__main__":

@@ -98,7 +98,8 @@ class Cluster:
                 {_CHIPS[card.gpu.compute_capability]}
                 device_memory_size: {int(card.memory_gib * 2**30)} memory_bandwidth: {int(card.memory_rate)}
                 threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
-                shared_memory_per_block: 49152 registers_per_core_limit: 65536 registers_per_block_limit: 65536
+                shared_memory_per_block: 49152
+                registers_per_core_limit: 65536 registers_per_block_limit: 65536
                 block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
             }}
             platform_name: "CUDA" device_description_str: "{card.gpu.kind}"

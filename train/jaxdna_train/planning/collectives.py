@@ -49,7 +49,6 @@ class Collective:
     """How often a step runs it, with one turn of each loop whose length depends on the data."""
     depends_on_data: bool
     """Whether it is in such a loop or in a branch, as the experts' exchanges after the first are."""
-    origin: str
 
     @property
     def bytes_sent(self) -> float:
@@ -89,9 +88,8 @@ def find_collectives(hlo: str, devices: int) -> list[Collective]:
             if kind in _SENT:
                 shapes = " ".join(body[operand].shape for operand in _names(instruction.operands))
                 operands = tuple(Operand(dtype, _numbers(sizes)) for dtype, sizes in _ARRAY.findall(shapes))
-                origin = re.search(r'op_name="(.*?)"', attributes)
                 group = first_group(attributes, devices)
-                yield Collective(kind, operands, group, runs, depends_on_data, origin[1] if origin else "")
+                yield Collective(kind, operands, group, runs, depends_on_data)
             elif kind not in ("async-update", "async-done"):
                 trips = re.search(r'"known_trip_count":\{(?:"n":"(\d+)")?\}', attributes)
                 open_ended = kind == "conditional" or (kind == "while" and not trips)

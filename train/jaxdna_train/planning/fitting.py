@@ -31,6 +31,8 @@ def find_fit(
     while trial.bytes_per_device > usable_bytes and (trial.rows > 1 or left):
         per_row = max(trial.bytes_per_device - fixed_bytes, 1) / trial.rows
         rows = min(int((usable_bytes - fixed_bytes) / per_row), trial.rows - 1)
+        # After a miss, halving keeps the compilations few.
+        rows = min(rows, trial.rows // 2) if settings else rows
         if trial.rows > 1:
             settings["data.micro_batch"] = max(rows, 1)
         if rows < 1 and left:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import logging
+import re
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -31,6 +32,8 @@ class CompiledStage:
     cluster: Cluster
     step_bytes: int
     collectives: list[Collective]
+    kernel_calls: int
+    """The places in the program that launch a Triton or Pallas kernel of ours."""
     compile_seconds: float
 
     @property
@@ -80,6 +83,7 @@ class CompiledStage:
                 "assumed_arithmetic_share": ASSUMED_ARITHMETIC_SHARE,
                 "assumed_link_share": ASSUMED_LINK_SHARE,
             },
+            "kernel_calls": self.kernel_calls,
             "compile_seconds": self.compile_seconds,
         }
 
@@ -115,8 +119,10 @@ def compile_stage(config: RunConfig, index: int, cluster: Cluster) -> CompiledSt
         lowered = layout.lower_step(stage)
     step = lowered.compile()
     seconds = time.perf_counter() - began
-    collectives = find_collectives(step.as_text() or "", layout.mesh.size)
-    return CompiledStage(stage, layout, cluster, step_bytes(step), collectives, seconds)
+    hlo = step.as_text() or ""
+    kernel_calls = len(re.findall(r'custom_call_target="[^"]*(?:triton_kernel_call|mosaic_gpu)', hlo))
+    collectives = find_collectives(hlo, layout.mesh.size)
+    return CompiledStage(stage, layout, cluster, step_bytes(step), collectives, kernel_calls, seconds)
 
 
 def _by_kind(collectives: Iterable[Collective]) -> dict[str, dict[str, int]]:
