@@ -4,7 +4,7 @@ import flax.linen as nn
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
-from jaxdna.layers.linear import Linear
+from jaxdna.layers.linear import Linear, Matrix, project_each
 from jaxdna.layers.rotary import rotate
 from jaxdna_kernels.attention import Radius, attention
 
@@ -28,11 +28,8 @@ class SelfAttention(nn.Module):
         positions: Int[Array, "#batch length"],
     ) -> Float[Array, "batch length width"]:
         batch, length, width = x.shape
-        x = x.astype(self.execution.compute_dtype)
-        q, k, v = (
-            Linear(width, self.execution, self.std, name=name)(x).reshape(batch, length, self.heads, -1)
-            for name in ("query", "key", "value")
-        )
+        kernels = [Matrix(self.std, name=name)(width, width) for name in ("query", "key", "value")]
+        q, k, v = (y.reshape(batch, length, self.heads, -1) for y in project_each(x, kernels, self.execution))
         q, k = (rotate(part, positions, base=self.rotary_base, width=self.rotary_width) for part in (q, k))
         backend = self.execution.attention_backend or self.execution.backend
         mixed = attention(q, k, v, segment_ids=segment_ids, radius=self.radius, backend=backend)

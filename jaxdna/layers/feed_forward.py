@@ -1,13 +1,11 @@
 """The gated feed-forward layer: SwiGLU or GEGLU."""
 
-from collections.abc import Callable
-
 import flax.linen as nn
-import jax
 from jaxtyping import Array, Float
 
 from jaxdna.layers.execution import Execution
-from jaxdna.layers.linear import Linear
+from jaxdna.layers.linear import Matrix
+from jaxdna_kernels.feed_forward import Activation, gated_feed_forward
 
 
 class GatedFeedForward(nn.Module):
@@ -15,15 +13,16 @@ class GatedFeedForward(nn.Module):
 
     hidden_width: int
     execution: Execution
-    activation: Callable[[Array], Array] = nn.silu
+    activation: Activation = "silu"
     output_std: float = 0.02
     std: float = 0.02
 
     @nn.compact
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        x = x.astype(self.execution.compute_dtype)
-        gate = Linear(self.hidden_width, self.execution, self.std, name="gate")(x)
-        up = Linear(self.hidden_width, self.execution, self.std, name="up")(x)
-        # Recomputing the activation is free once fused, and saves keeping three more arrays.
-        hidden = jax.checkpoint(lambda gate, up: self.activation(gate) * up, prevent_cse=False)(gate, up)
-        return Linear(x.shape[-1], self.execution, self.output_std, name="down")(hidden)
+        width, dtype = x.shape[-1], self.execution.compute_dtype
+        gate, up = (Matrix(self.std, name=name)(width, self.hidden_width) for name in ("gate", "up"))
+        down = Matrix(self.output_std, name="down")(self.hidden_width, width)
+        # This layer has no Triton kernel.
+        backend = "xla" if self.execution.backend == "triton" else self.execution.backend
+        arrays = (array.astype(dtype) for array in (x, gate, up, down))
+        return gated_feed_forward(*arrays, activation=self.activation, backend=backend)

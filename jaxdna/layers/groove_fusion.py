@@ -3,18 +3,12 @@
 import functools
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.linear import project
-
-
-def exact_gelu(x: Array) -> Array:
-    """Through erf, which XLA keeps as one operation; it expands `jax.nn.gelu`'s erfc into several passes."""
-    wide = x.astype(jnp.float32)
-    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+from jaxdna_kernels.activations import exact_gelu
 
 
 class TokenConvolution(nn.Module):
@@ -35,7 +29,9 @@ class TokenConvolution(nn.Module):
         kernel_init = nn.initializers.normal((self.size * width) ** -0.5)
         kernel = self.param("kernel", kernel_init, (self.size, width, width))
         bias = self.param("bias", nn.initializers.zeros, (width,))
-        tap_tables = jnp.einsum("vi,tio->tvo", table, kernel, precision="highest").reshape(-1, width)
+        # With the taps as a batch on both sides, XLA need not transpose the kernel.
+        tables = jnp.broadcast_to(table, (self.size, vocabulary, width))
+        tap_tables = jnp.matmul(tables, kernel, precision="highest").reshape(-1, width)
         padded = jnp.pad(ids, ((0, 0), (self.size // 2, self.size // 2)), constant_values=-1)
         neighbours = jnp.stack([padded[:, tap : tap + ids.shape[1]] for tap in range(self.size)], axis=-1)
         chosen = nn.one_hot(neighbours, vocabulary).reshape(*ids.shape, -1)

@@ -10,8 +10,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from jaxdna.config import Config
 from jaxdna.layers.execution import Execution
-from jaxdna.layers.linear import Linear
-from jaxdna.layers.norms import RMSNorm
+from jaxdna.layers.linear import Linear, Matrix, project_each
+from jaxdna.layers.norms import Norm
 from jaxdna.layers.rotary import rotate
 from jaxdna_kernels.attention import attention
 
@@ -57,22 +57,27 @@ class LatentAttention(nn.Module):
     ) -> Float[Array, "batch length width"]:
         config = self.config
         batch, length, width = x.shape
-        linear = functools.partial(Linear, execution=self.execution, std=self.std)
         turn = functools.partial(
             rotate, positions=positions, base=config.rotary_base, interleaved=config.interleaved
         )
 
-        def expand(latent: Array, name: str, rest: int) -> list[Array]:
-            """Each head's plain channels, and its `rest` others."""
-            normalised = RMSNorm(LATENT_EPSILON, name=f"{name}_norm")(latent)
-            heads = linear(config.heads * (config.plain_width + rest), name=f"{name}_up")(normalised)
-            return jnp.split(heads.reshape(batch, length, config.heads, -1), [config.plain_width], axis=-1)
+        def matrices(name: str, rows: int, heads: int, *sizes: int) -> list[Array]:
+            """One matrix for each part of a head. Cutting the weights saves copying the activations."""
+            whole = Matrix(self.std, name=name)(rows, heads * sum(sizes)).reshape(rows, heads, -1)
+            return [part.reshape(rows, -1) for part in jnp.split(whole, sizes[:-1], axis=-1)]
 
-        query_latent = linear(config.query_rank, name="query_down")(x)
-        compressed = linear(config.key_value_rank + config.rotary_width, name="key_value_down")(x)
-        latent, rotary_key = jnp.split(compressed, [config.key_value_rank], axis=-1)
-        plain_query, rotary_query = expand(query_latent, "query", config.rotary_width)
-        plain_key, value = expand(latent, "key_value", config.value_width)
+        def expand(latent: Array, name: str, *sizes: int) -> list[Array]:
+            normalised = Norm(LATENT_EPSILON, name=f"{name}_norm")(latent)
+            kernels = matrices(f"{name}_up", latent.shape[-1], config.heads, *sizes)
+            parts = project_each(normalised, kernels, self.execution)
+            return [part.reshape(batch, length, config.heads, -1) for part in parts]
+
+        down = matrices("query_down", width, 1, config.query_rank)
+        down += matrices("key_value_down", width, 1, config.key_value_rank, config.rotary_width)
+        query_latent, latent, rotary_key = project_each(x, down, self.execution)
+        (query,) = expand(query_latent, "query", config.plain_width + config.rotary_width)
+        plain_query, rotary_query = jnp.split(query, [config.plain_width], axis=-1)
+        plain_key, value = expand(latent, "key_value", config.plain_width, config.value_width)
         shared_key = jnp.broadcast_to(turn(rotary_key[:, :, None]), rotary_query.shape)
         mixed = attention(
             jnp.concatenate([plain_query, turn(rotary_query)], axis=-1),
@@ -81,4 +86,4 @@ class LatentAttention(nn.Module):
             segment_ids=segment_ids,
             backend=self.execution.attention_backend or self.execution.backend,
         )
-        return linear(width, name="output")(mixed.reshape(batch, length, -1))
+        return Linear(width, self.execution, self.std, name="output")(mixed.reshape(batch, length, -1))

@@ -1,7 +1,7 @@
 """Projections: float32 parameters, applied in the compute type."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax
@@ -21,6 +21,26 @@ def project(x: Float[Array, "... i"], kernel: Float[Array, "i o"], execution: Ex
     rows = x.astype(dtype).reshape(-1, x.shape[-1])
     product = jnp.dot(rows, kernel.astype(dtype), precision=execution.precision)
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+def project_each(x: Float[Array, "... i"], kernels: Sequence[Array], execution: Execution) -> list[Array]:
+    """`project` by each of `kernels`."""
+    rows, products = x.astype(execution.compute_dtype).reshape(-1, x.shape[-1]), []
+    for kernel in kernels:
+        # The copy costs nothing. It orders the sum of the gradients so that each matmul adds to the last.
+        own, rows = rows, jnp.copy(rows)
+        products.append(project(own, kernel, execution).reshape(*x.shape[:-1], kernel.shape[-1]))
+    return products
+
+
+class Matrix(nn.Module):
+    """The `kernel` of a `Linear`, for a layer that applies it in its own way."""
+
+    std: float = 0.02
+
+    @nn.compact
+    def __call__(self, rows: int, columns: int) -> Float[Array, "i o"]:
+        return self.param("kernel", nn.initializers.normal(self.std), (rows, columns))
 
 
 class Linear(nn.Module):
@@ -47,8 +67,7 @@ class SplitLinear(nn.Module):
     def __call__(self, x: Float[Array, "... i"]) -> list[Array]:
         kernel = self.param("kernel", nn.initializers.normal(self.std), (x.shape[-1], sum(self.sizes)))
         parts = jnp.split(kernel, list(itertools.accumulate(self.sizes[:-1])), axis=1)
-        x = x.astype(self.execution.compute_dtype)
-        return [project(x, part, self.execution) for part in parts]
+        return project_each(x, parts, self.execution)
 
 
 class Affine(nn.Module):

@@ -17,7 +17,7 @@ from jaxdna.layers.experts import ExpertsConfig, MixtureOfExperts
 from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.latent_attention import LatentAttention, LatentAttentionConfig
 from jaxdna.layers.linear import Embedding, Linear
-from jaxdna.layers.norms import RMSNorm
+from jaxdna.layers.norms import Norm
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
@@ -70,10 +70,11 @@ class Block(nn.Module):
     def __call__(self, x: Array, valid: Array) -> tuple[Array, tuple[Array | None, Array | None]]:
         config, std = self.config, self.config.initial_std
         attend = LatentAttention(config.attention, self.execution, std, name="attention")
-        normalised = RMSNorm(config.norm_epsilon, name="attention_norm")(x)
-        x += attend(normalised, jnp.where(valid, 0, PADDING), jnp.arange(x.shape[1])[None]).astype(x.dtype)
+        x, normalised = Norm(config.norm_epsilon, name="attention_norm").branch(x, None, self.execution)
+        mixed = attend(normalised, jnp.where(valid, 0, PADDING), jnp.arange(x.shape[1])[None])
 
-        normalised = RMSNorm(config.norm_epsilon, name="feed_forward_norm")(x)
+        norm = Norm(config.norm_epsilon, name="feed_forward_norm")
+        x, normalised = norm.branch(x, mixed, self.execution, precise=self.sparse)
         if self.sparse:
             y, chosen = MixtureOfExperts(config.experts, self.execution, std, name="experts")(
                 normalised, valid
@@ -125,7 +126,7 @@ class HybridMoE(MaskedModel):
             if keep_layers:
                 layers |= dict(zip(numbers, outputs, strict=True))
 
-        hidden = RMSNorm(config.norm_epsilon, name="final_norm")(x)
+        hidden = Norm(config.norm_epsilon, name="final_norm")(x)
         head = Linear(self.tokenizer.vocabulary_size, Execution(dtype="float32"), name="head")
         routing = zip(config.stacks[SPARSE], chosen[SPARSE], strict=True)
         return ModelOutput(

@@ -16,9 +16,10 @@ from jaxdna.layers.attention import SelfAttention
 from jaxdna.layers.boundaries import BoundaryRouter, ratio_loss
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.feed_forward import GatedFeedForward
+from jaxdna.layers.groove_fusion import GrooveFusion
 from jaxdna.layers.linear import Affine, Embedding, Linear
 from jaxdna.layers.mamba import BiMamba
-from jaxdna.layers.norms import RMSNorm
+from jaxdna.layers.norms import Norm
 from jaxdna.layers.packing import Packing, capacities, spread_repeatably
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import child_variables, repeat
@@ -63,7 +64,7 @@ class Layer(_Part):
             "std": config.initial_std,
             "output_std": config.initial_std / math.sqrt(additions),
         }
-        normalised = RMSNorm(EPSILON, name="mixer_norm")(x)
+        x, normalised = Norm(EPSILON, name="mixer_norm").branch(x, None, self.execution)
         if self.letter.lower() == "m":
             sizes = config.state_size, config.mamba_head_width, config.expand, config.conv_taps
             mixed = BiMamba(self.execution, *sizes, EPSILON, **stds, name="mixer")(normalised, segment_ids)
@@ -72,12 +73,13 @@ class Layer(_Part):
             mixed = SelfAttention(*window, self.execution, **stds, name="mixer")(
                 normalised, segment_ids, positions
             )
-        x += mixed.astype(x.dtype)
         if self.letter.isupper():
+            x, normalised = Norm(EPSILON, name="feed_forward_norm").branch(x, mixed, self.execution)
             feed_forward = GatedFeedForward(
                 config.feed_forward_width(depth), self.execution, **stds, name="feed_forward"
             )
-            x += feed_forward(RMSNorm(EPSILON, name="feed_forward_norm")(x)).astype(x.dtype)
+            mixed = feed_forward(normalised)
+        x += mixed.astype(x.dtype)
         return x, x if self.keep_layers else None
 
 
@@ -91,7 +93,7 @@ class Stack(_Part):
             layer = Layer(self.config, self.execution, self.depth, self.keep_layers, letter, parent=None)
             x, kept = repeat(self, f"group_{group}", layer, count, self.execution, x, segment_ids, positions)
             layers.extend(kept if self.keep_layers else [])
-        return RMSNorm(EPSILON, name="norm")(x), layers
+        return Norm(EPSILON, name="norm")(x), layers
 
 
 class Stage(_Part):
@@ -178,19 +180,31 @@ class LDARNet(MaskedModel):
 
     @nn.compact
     def __call__(self, ids: Int[Array, "batch length"], *, keep_layers: bool = False) -> ModelOutput:
-        vocabulary = self.tokenizer.vocabulary_size
-        ids, restore = left_align(ids, self.tokenizer.pad_id)
-        segment_ids = jnp.where(ids == self.tokenizer.pad_id, PADDING, 0)
-        positions = jax.lax.broadcasted_iota(jnp.int32, ids.shape, 1)
-        x = Embedding(vocabulary, self.config.widths[0], self.config.embedding_std, name="embedding")(ids)
-        output = Stage(self.config, self.execution, 0, keep_layers, name="backbone")(
-            x, segment_ids, positions
+        config, vocabulary, pad_id = self.config, self.tokenizer.vocabulary_size, self.tokenizer.pad_id
+        (batch, length), base_width = ids.shape, config.widths[0] // config.fold
+        ids, restore = left_align(ids, pad_id)
+        ids = jnp.pad(ids, [(0, 0), (0, -length % config.fold)], constant_values=pad_id)
+        segment_ids = jnp.where(ids[:, :: config.fold] == pad_id, PADDING, 0)
+        positions = jax.lax.broadcasted_iota(jnp.int32, segment_ids.shape, 1)
+        embed = Embedding(vocabulary, base_width, config.embedding_std, name="embedding")
+        if config.groove_sizes:
+            fusion = GrooveFusion(config.groove_sizes, self.execution, name="groove_fusion")
+            x = fusion(jnp.where(ids == pad_id, PADDING, ids), embed(jnp.arange(vocabulary)))
+        else:
+            x = embed(ids)
+        output = Stage(config, self.execution, 0, keep_layers, name="backbone")(
+            x.reshape(*segment_ids.shape, config.widths[0]), segment_ids, positions
         )
-        logits = Linear(vocabulary, Execution(dtype="float32"), name="head")(output.hidden)
+
+        def unfold(states: Array) -> Array:
+            return states if config.fold == 1 else states.reshape(batch, -1, base_width)
+
+        hidden = unfold(output.hidden)
+        logits = Linear(vocabulary, Execution(dtype="float32"), name="head")(hidden)
         return ModelOutput(
             logits=restore(logits),
-            hidden=restore(output.hidden),
-            layers={f"layer.{i}": restore(state) for i, state in enumerate(output.layers)},
+            hidden=restore(hidden),
+            layers={f"layer.{i}": restore(unfold(state)) for i, state in enumerate(output.layers)},
             statistics=output.statistics,
             routing=jax.tree.map(restore, output.routing),
         )
@@ -217,8 +231,8 @@ class LDARNet(MaskedModel):
 
     @nn.nowrap
     def flops_per_base(self, length: int, report: Mapping[str, float]) -> float:
-        config, share = self.config, 1.0
-        total = 2.0 * config.widths[0] * self.tokenizer.vocabulary_size
+        config, share = self.config, 1 / self.config.fold
+        total = share * config.widths[0] * (2 * self.tokenizer.vocabulary_size + sum(config.groove_sizes))
         for depth, width in enumerate(config.widths):
             own_length = max(1, round(length * share))
             total += share * sum(

@@ -1,5 +1,6 @@
 """TrinityDNA: Groove Fusion, sliding multi-window attention and a gated reverse complement."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import ClassVar, Literal, Self
 
@@ -14,9 +15,9 @@ from jaxdna.data.tokenizer import BASE_TOKENIZER
 from jaxdna.layers.attention import SelfAttention
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.feed_forward import GatedFeedForward
-from jaxdna.layers.groove_fusion import GrooveFusion, exact_gelu
+from jaxdna.layers.groove_fusion import GrooveFusion
 from jaxdna.layers.linear import Embedding, Linear, project
-from jaxdna.layers.norms import LayerNorm
+from jaxdna.layers.norms import Norm
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
@@ -81,10 +82,13 @@ class Block(nn.Module):
             name="attention",
         )
         feed_forward = GatedFeedForward(
-            config.feed_forward_width, self.execution, exact_gelu, output_std, name="feed_forward"
+            config.feed_forward_width, self.execution, "gelu", output_std, name="feed_forward"
         )
-        x += attend(LayerNorm(NORM_EPSILON, name="attention_norm")(x), segment_ids, positions)
-        x += feed_forward(LayerNorm(NORM_EPSILON, name="feed_forward_norm")(x))
+        norm = functools.partial(Norm, NORM_EPSILON, centre=True)
+        x, normalised = norm(name="attention_norm").branch(x, None, self.execution)
+        mixed = attend(normalised, segment_ids, positions)
+        x, normalised = norm(name="feed_forward_norm").branch(x, mixed, self.execution)
+        x += feed_forward(normalised)
         return x, x if self.keep_output else None
 
 
@@ -113,7 +117,7 @@ class Encoder(nn.Module):
         positions = jnp.arange(ids.shape[1])[None] - jnp.argmax(valid, axis=1, keepdims=True)
         block = Block(config, self.execution, keep_layers, parent=None)
         x, layers = repeat(self, "blocks", block, config.layers, self.execution, x, segment_ids, positions)
-        return LayerNorm(NORM_EPSILON, name="final_norm")(x), layers
+        return Norm(NORM_EPSILON, centre=True, name="final_norm")(x), layers
 
 
 class TrinityDNA(MaskedModel):

@@ -26,6 +26,7 @@ class BackendError(RuntimeError):
 class Gpu:
     kind: str
     compute_capability: int
+    multiprocessors: int = 132
 
 
 assume_gpu = jax.make_user_context(None)
@@ -39,7 +40,7 @@ def gpu() -> Gpu | None:
     device = jax.local_devices()[0]
     if device.platform != "gpu":
         return None
-    return Gpu(device.device_kind, int(device.compute_capability.replace(".", "")))
+    return Gpu(device.device_kind, int(device.compute_capability.replace(".", "")), device.core_count)
 
 
 def interpreting() -> bool:
@@ -79,7 +80,8 @@ class Kernel:
     def choose(self, backend: str, fastest_on_gpu: str = "triton") -> str:
         """The backend to run. A named one is returned as it is, or raises `BackendError`."""
         if backend == "auto":
-            usable = gpu() is not None and self.gpu_backends[fastest_on_gpu].obstacle() is None
+            fastest = self.gpu_backends.get(fastest_on_gpu)
+            usable = gpu() is not None and fastest is not None and fastest.obstacle() is None
             backend = fastest_on_gpu if usable else "xla"
         if backend in self.gpu_backends:
             if obstacle := self.gpu_backends[backend].obstacle():

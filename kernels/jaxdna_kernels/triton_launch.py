@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxdna_kernels.backends import gpu, interpreting
+from jaxdna_kernels.triton_cache import import_jax_triton
 
 _interpreter_lock = threading.Lock()
 
@@ -51,16 +51,9 @@ def launch(
 
 
 def run_on_gpu(call: Launch, arrays: Sequence[Array]) -> Sequence[Array]:
-    # Its import blanks TRITON_CACHE_DIR, which breaks any other user of Triton in the process.
-    cache = os.environ.get("TRITON_CACHE_DIR")
-    import jax_triton
-
-    os.environ.pop("TRITON_CACHE_DIR", None)
-    os.environ.update({"TRITON_CACHE_DIR": cache} if cache else {})
-
     card = gpu()
     assert card is not None
-    return jax_triton.triton_call(
+    return import_jax_triton().triton_call(
         *arrays,
         *call.integers,
         kernel=call.kernel,

@@ -19,9 +19,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxdna_kernels.attention import attention, pallas_support
+from jaxdna_kernels import pallas_support
+from jaxdna_kernels.attention import attention, pallas_limits
+from jaxdna_kernels.attention.pallas_limits import HEAD_SIZES
 from jaxdna_kernels.attention.pallas_plan import ROWS, TILINGS, Sight, Tiles, Tiling
-from jaxdna_kernels.attention.pallas_support import HEAD_SIZES
 from jaxdna_kernels.backends import BackendError, Gpu, assume_gpu, gpu
 from tests.kernels.test_attention import A100, H100, HALF, MULTI_WINDOW, assert_agrees, draw, runs
 
@@ -56,7 +57,7 @@ def gradients(q, k, v, **options):
 def test_the_obstacle_is_named(compiled, monkeypatch, version, card, cause):
     monkeypatch.setattr(jax, "__version_info__", version)
     with assume_gpu(card):
-        assert not pallas_support.is_fastest(jnp.dtype("bfloat16"), 128)
+        assert not pallas_limits.is_fastest(jnp.dtype("bfloat16"), 128)
         with pytest.raises(BackendError, match=cause):
             attention(*draw(1, 4, 1, 8, 8, "bfloat16"), backend="pallas")
 

@@ -176,7 +176,10 @@ def test_the_xla_paths_memory_does_not_grow_with_tokens_times_experts():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not gpu(), reason="needs a GPU")
-def test_the_cards_size_and_offsets_past_two_to_the_31():
+@pytest.mark.parametrize("backend", ["triton", "pallas"])
+def test_the_cards_size_and_offsets_past_two_to_the_31(backend):
+    if obstacle := KERNEL.gpu_backends[backend].obstacle():
+        pytest.skip(obstacle)
     _, _, gate_up, down = (jnp.asarray(array, jnp.bfloat16) for array in operands(1, 1024, 2048, 12))
     tokens, tail = 270_000, 8192
     x = jax.random.normal(jax.random.key(0), (tokens, 1024), jnp.bfloat16)
@@ -189,7 +192,7 @@ def test_the_cards_size_and_offsets_past_two_to_the_31():
         weights = jnp.pad(weights, ((tokens - tail, 0), (0, 0)))
         return mix_experts(x.at[-tail:].set(x_tail), chosen, weights, gate_up, down, backend=backend)[-tail:]
 
-    check = compare(Example(call, (x[-tail:], jnp.full((tail, 2), 0.5), gate_up, down)), "triton")
+    check = compare(Example(call, (x[-tail:], jnp.full((tail, 2), 0.5), gate_up, down)), backend)
     assert check.passed, check
 
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxdna_kernels.attention import pallas_support
+from jaxdna_kernels import pallas_support
+from jaxdna_kernels.attention import pallas_limits
 from jaxdna_kernels.attention.triton_tiles import LARGEST_HEAD, LARGEST_QUICK_FLOAT32_HEAD
 from jaxdna_kernels.backends import Backend, GpuBackend, Kernel
 from jaxdna_kernels.checking import Example
@@ -59,7 +60,7 @@ def choose_backend(backend: Backend, dtype: jnp.dtype, head_size: int) -> str:
         LARGEST_QUICK_FLOAT32_HEAD if dtype == jnp.float32 else LARGEST_HEAD
     ):
         backend = "xla"
-    return KERNEL.choose(backend, "pallas" if pallas_support.is_fastest(dtype, head_size) else "triton")
+    return KERNEL.choose(backend, "pallas" if pallas_limits.is_fastest(dtype, head_size) else "triton")
 
 
 def visible_pairs(length: int, heads: int, radius: Radius = None) -> int:

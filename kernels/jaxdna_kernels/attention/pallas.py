@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdna_kernels.attention import pallas_ampere, pallas_hopper
+from jaxdna_kernels.attention.pallas_limits import HEAD_SIZES, operand_obstacle
 from jaxdna_kernels.attention.pallas_plan import LENGTH_MULTIPLE, TILINGS, Pass, Sight, Tiling
-from jaxdna_kernels.attention.pallas_support import AMPERE, HEAD_SIZES, HOPPER, operand_obstacle
 from jaxdna_kernels.backends import BackendError, gpu
+from jaxdna_kernels.pallas_support import AMPERE, HOPPER
 
 _KERNELS = {AMPERE: pallas_ampere, HOPPER: pallas_hopper}
 

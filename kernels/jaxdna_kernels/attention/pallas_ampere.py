@@ -21,13 +21,12 @@ from jaxdna_kernels.attention.pallas_blocks import (
     Mask,
     Softmax,
     filled,
-    kernel_call,
     load_per_column,
     load_row_vector,
-    matrix_buffer,
     per_row,
 )
 from jaxdna_kernels.attention.pallas_plan import ROWS, Pass, Sight, Task, Tiles, like, row_vector_like
+from jaxdna_kernels.pallas_launch import kernel_call, matrix_buffer
 
 # Both 16-bit types are laid out alike.
 LAYOUT = plgpu.Layout.MMA_ACC(jnp.bfloat16)
@@ -124,7 +123,8 @@ def _launch(
         [matrix_buffer((ROWS, x.shape[-1]), x.dtype) for x in rows],
         [matrix_buffer((2, tiles.columns, x.shape[-1]), x.dtype) for x in columns],
     )
-    return kernel_call(kernel, work.__name__, sight.tasks(tiles), outputs, buffers)((sight, *joined, inputs))
+    name = f"attention_{work.__name__}"
+    return kernel_call(kernel, name, sight.tasks(tiles), outputs, buffers)((sight, *joined, inputs))
 
 
 def forward(q: Array, k: Array, v: Array, sight: Sight, scale: float, tiles: Tiles) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""What the kernels of both chips share: buffers, masking and the running softmax.
+"""What the kernels of both chips share: masking and the running softmax.
 
 Exponents are in base 2, which the hardware has; `scale` is the positive factor of the raw scores.
 """
@@ -7,10 +7,9 @@ Exponents are in base 2, which the hardware has; `scale` is the positive factor 
 # mypy: disable-error-code="attr-defined, call-arg"
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
@@ -18,42 +17,10 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
 from jaxdna_kernels.attention.pallas_plan import ROWS, Sight, Task, blocks_between
-from jaxdna_kernels.attention.pallas_support import interpreting
 
 Result = TypeVar("Result")
 
 LOG2_E = math.log2(math.e)
-
-
-def kernel_call(
-    body: Callable[..., None],
-    name: str,
-    programs: int,
-    outputs: Sequence[jax.ShapeDtypeStruct],
-    scratch: Sequence[Any],
-    **threads: Any,
-) -> Callable[..., Sequence[Array]]:
-    return plgpu.kernel(
-        body,
-        out_type=tuple(outputs),
-        scratch_types=scratch,
-        grid=(programs,),
-        grid_names=("program",),
-        kernel_name=f"attention_{name}",
-        interpret=plgpu.InterpretGPUParams() if interpreting() else None,
-        # Every layout is given, so lowering can leave out its slow inference of them.
-        compiler_params=plgpu.CompilerParams(
-            approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane, reduction_scratch_bytes=0
-        ),
-        **threads,
-    )
-
-
-def matrix_buffer(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Shared memory in the arrangement that the tensor cores read."""
-    swizzle = 2 * min(shape[-1], 64)
-    transforms = (plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle))
-    return plgpu.SMEM(shape, dtype, transforms=transforms)
 
 
 def filled(shape: tuple[int, ...], value: float, layout: Any) -> Array:

@@ -22,11 +22,11 @@ from jaxdna_kernels.attention.pallas_blocks import (
     filled,
     load_per_column,
     load_row_vector,
-    matrix_buffer,
     per_row,
 )
 from jaxdna_kernels.attention.pallas_pipeline import LAYOUT, Worker, launch
 from jaxdna_kernels.attention.pallas_plan import ROWS, Pass, Sight, Tiles, like, row_vector_like
+from jaxdna_kernels.pallas_launch import matrix_buffer
 
 
 def _zeros(width: int) -> Array:

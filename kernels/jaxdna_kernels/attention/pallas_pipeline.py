@@ -11,8 +11,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
-from jaxdna_kernels.attention.pallas_blocks import Mask, kernel_call, matrix_buffer
+from jaxdna_kernels.attention.pallas_blocks import Mask
 from jaxdna_kernels.attention.pallas_plan import ROWS, Sight, Task, Tiles
+from jaxdna_kernels.pallas_launch import kernel_call, matrix_buffer
 
 LAYOUT = plgpu.Layout.WGMMA
 
@@ -222,7 +223,7 @@ def launch(
     ]
     return kernel_call(
         kernel,
-        work.__name__,
+        f"attention_{work.__name__}",
         pl.cdiv(tasks, share),
         outputs,
         (Ring.of(row_buffers, len(rows) * tiles.groups, workers), rings, scratch),

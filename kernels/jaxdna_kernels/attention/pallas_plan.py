@@ -16,7 +16,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float, Int
 
-from jaxdna_kernels.attention.pallas_support import AMPERE, HOPPER
+from jaxdna_kernels.pallas_support import AMPERE, HOPPER
 
 ROWS = 64
 """The rows that one warpgroup multiplies."""

@@ -9,10 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxdna_kernels.backends import Backend, GpuBackend, Kernel
 from jaxdna_kernels.checking import Example
+from jaxdna_kernels.moe import pallas_limits
+from jaxdna_kernels.pallas_support import PROVEN_ON
 
-__all__ = ["KERNEL", "mix_experts"]
+__all__ = ["KERNEL", "choose_backend", "mix_experts"]
 
-_MODULES = {"reference": "reference", "xla": "xla", "triton": "triton_experts"}
+_MODULES = {"reference": "reference", "xla": "xla", "triton": "triton_experts", "pallas": "pallas_experts"}
 
 
 def mix_experts(
@@ -34,7 +36,7 @@ def mix_experts(
     chex.assert_shape(x, (*chosen.shape[:-1], width))
     chex.assert_equal_shape([chosen, weights])
     chex.assert_type([gate_up, down], x.dtype)
-    module_name = _MODULES[KERNEL.choose(backend)]
+    module_name = _MODULES[choose_backend(backend, x.dtype, chosen.size, width, hidden)]
     if x.size == 0:
         return x
     mix = importlib.import_module(f"{__name__}.{module_name}").mix
@@ -43,9 +45,14 @@ def mix_experts(
     return mix(x.reshape(-1, width), chosen, weights, gate_up, down).reshape(x.shape)
 
 
+def choose_backend(backend: Backend, dtype: jnp.dtype, rows: int, width: int, hidden: int) -> str:
+    """The backend that `mix_experts` runs. There is a row for each choice of each token."""
+    return pallas_limits.choose(KERNEL, backend, "triton", dtype, rows, width, hidden)
+
+
 def _example(dtype: jnp.dtype) -> Example:
     random = np.random.default_rng(0)
-    tokens, width, hidden, experts = 203, 128, 256, 4
+    tokens, width, hidden, experts = 203, 256, 256, 4
     # The first expert fills more than one tile, the last stays empty, and the tail is padding.
     chosen = np.stack([np.zeros(tokens, np.int32), random.integers(1, experts - 1, tokens)], axis=1)
     chosen[-11:] = -1
@@ -62,4 +69,8 @@ def _example(dtype: jnp.dtype) -> Example:
     return Example(call, arrays)
 
 
-KERNEL = Kernel("experts", _example, {"triton": GpuBackend(proven_on=("H100",))})
+KERNEL = Kernel(
+    "experts",
+    _example,
+    {"triton": GpuBackend(("H100",)), "pallas": GpuBackend(PROVEN_ON, pallas_limits.obstacle)},
+)

@@ -41,7 +41,11 @@ def take(source: Array, index: Array) -> Array:
     return source.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
-def combine(rows: Float[Array, "rows width"], row_of_choice: Array) -> Float[Array, "tokens width"]:
+def combine(
+    rows: Float[Array, "rows width"], row_of_choice: Array, weights: Array | None = None
+) -> Float[Array, "tokens width"]:
     """Each token gathers its own rows, so the order of the sum is fixed and nothing is atomic."""
-    first, *others = (take(rows, row).astype(jnp.float32) for row in row_of_choice.T)
-    return sum(others, first).astype(rows.dtype)
+    terms = [take(rows, row).astype(jnp.float32) for row in row_of_choice.T]
+    if weights is not None:
+        terms = [term * weight[:, None] for term, weight in zip(terms, weights.T, strict=True)]
+    return sum(terms[1:], terms[0]).astype(rows.dtype)

@@ -10,21 +10,12 @@ from jaxtyping import Array
 
 from jaxdna_kernels.ssd.tiles import tiles
 from jaxdna_kernels.triton_launch import launch
-
-
-@triton.jit
-def _cells(
-    first: tl.tensor, total: int, WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
-) -> tuple:
-    rows, columns = (first + tl.arange(0, ROWS)).to(tl.int64)[:, None], tl.arange(0, BLOCK)[None, :]
-    return rows * WIDTH + columns, (rows < total) & (columns < WIDTH)
+from jaxdna_kernels.triton_rows import channels, row_cells
 
 
 @triton.jit
 def _half_scales(scale: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> tuple:
-    columns = tl.arange(0, BLOCK)[None, :]
-    forward = tl.load(scale + columns, columns < WIDTH, other=0.0)
-    return 0.5 * forward, 0.5 * tl.load(scale + WIDTH + columns, columns < WIDTH, other=0.0)
+    return 0.5 * channels(scale, WIDTH, BLOCK), 0.5 * channels(scale + WIDTH, WIDTH, BLOCK)
 
 
 @triton.jit
@@ -38,7 +29,7 @@ def gated_norm(
     y: tl.tensor, gate: tl.tensor, scale: tl.tensor, total: int, out: tl.tensor,
     WIDTH: tl.constexpr, EPSILON: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    cells, inside = _cells(tl.program_id(0) * ROWS, total, WIDTH, ROWS, BLOCK)
+    cells, inside = row_cells(tl.program_id(0) * ROWS, total, WIDTH, ROWS, BLOCK)
     scales = _half_scales(scale, WIDTH, BLOCK)
     logit = tl.load(gate + cells, inside, other=0.0).to(tl.float32)
     forward = tl.load(y + cells, inside, other=0.0)
@@ -69,7 +60,7 @@ def gated_norm_backward(
     second = tl.cast(total, tl.int64) * WIDTH
     forward_sum, reverse_sum = tl.zeros((ROWS, BLOCK), tl.float32), tl.zeros((ROWS, BLOCK), tl.float32)
     for step in tl.range(STEPS, num_stages=STAGES):
-        cells, inside = _cells((tl.program_id(0) * STEPS + step) * ROWS, total, WIDTH, ROWS, BLOCK)
+        cells, inside = row_cells((tl.program_id(0) * STEPS + step) * ROWS, total, WIDTH, ROWS, BLOCK)
         logit = tl.load(gate + cells, inside, other=0.0).to(tl.float32)
         d_result = tl.load(d_out + cells, inside, other=0.0).to(tl.float32)
         forward = tl.load(y + cells, inside, other=0.0).to(tl.float32)
