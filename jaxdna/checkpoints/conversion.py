@@ -11,7 +11,7 @@ from flax import traverse_util
 from jaxdna import presets
 from jaxdna.checkpoints.name_table import NameTable
 from jaxdna.errors import UserError
-from jaxdna.models import ARCHITECTURES
+from jaxdna.models import BUILT_IN
 
 EXTRAS = "jaxdna"
 """The key of a PyTorch checkpoint for what only jaxdna reads."""
@@ -35,6 +35,8 @@ class Conversion:
 
 
 def conversion(architecture: str) -> Conversion:
+    if architecture not in BUILT_IN:
+        raise UserError(f"only {', '.join(BUILT_IN)} convert to PyTorch, and this model is {architecture!r}")
     return pkgutil.resolve_name(f"jaxdna.checkpoints.{architecture}:CONVERSION")
 
 
@@ -43,10 +45,10 @@ def identify(theirs: Mapping[str, Any], where: str) -> Conversion:
     described = theirs.get("architectures") or theirs.get("model_type")
     if not described:
         return conversion("ldarnet" if "arch_layout" in theirs else "hybridmoe")
-    for architecture in ARCHITECTURES:
+    for architecture in BUILT_IN:
         if architecture in re.sub(r"[-_ ]", "", str(described).lower()):
             return conversion(architecture)
-    titles = ", ".join(conversion(architecture).title for architecture in ARCHITECTURES)
+    titles = ", ".join(conversion(architecture).title for architecture in BUILT_IN)
     raise UserError(f"{where} describes {described}, and jaxdna reads only {titles}")
 
 

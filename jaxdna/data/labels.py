@@ -3,6 +3,7 @@
 import collections
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -19,10 +20,11 @@ logger = logging.getLogger(__name__)
 Task = Literal["classes", "multilabel", "regression", "per-base"]
 
 _MOST_NUMBERED_CLASSES = 20
+_FEWEST_TO_DOUBT = 10
 _UNLABELLED = ("?", str(IGNORED))
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]*\d([eE][-+]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"([-+]?\d{1,15})([.,]0{1,2}|\.0*)?")
+_WHOLE_NUMBER = re.compile(r"[-+]?\d{1,15}(,0{1,2}|\.\d*)?([eE][-+]?\d{1,2})?")
 _NEGATIVE = re.compile(
     r"(non|not?\b|not?_|neg|false|background|control|other|benign|inactive)", re.IGNORECASE
 )
@@ -57,30 +59,47 @@ def parse_labels(examples: Sequence[Example], task: Task | None = None) -> Label
 
 
 def _guess_task(cells: list[str], places: list[str]) -> Task:
-    distinct = {cell for cell in set(cells) if not is_missing(cell)}
-    if any(";" in cell for cell in distinct):
+    counts = collections.Counter(cell for cell in cells if not is_missing(cell))
+    if any(";" in cell for cell in counts):
         return "multilabel"
-    # A few cells of text among many measurements are mistakes, not classes.
-    numbers = {cell for cell in distinct if _NUMBER.fullmatch(cell)}
-    if numbers != distinct and len(numbers) <= _MOST_NUMBERED_CLASSES:
+    texts = [cell for cell in counts if not _NUMBER.fullmatch(cell)]
+    if texts:
+        # Stray text among numbers, and a name that occurs once, are mistakes more often than classes.
+        names = collections.Counter(_spelling(cell).casefold() for cell in counts.elements())
+        among_numbers = 2 * sum(counts[cell] for cell in texts) < counts.total()
+        for cell in texts if len(cells) >= _FEWEST_TO_DOUBT else ():
+            if among_numbers or names[_spelling(cell).casefold()] == 1:
+                raise UserError(
+                    f"{places[cells.index(cell)]} has {cell[:40]!r}, which is neither a plain number nor a class "
+                    "like the other rows'. Correct it, choose the column with --label, or say --task classes."
+                )
         return "classes"
-    if not all(map(_WHOLE_NUMBER.fullmatch, numbers)):
+    whole = set(map(_whole_number, counts))
+    if None in whole:
         return "regression"
-    whole = {int(_spelling(cell)) for cell in numbers}
     if len(whole) <= _MOST_NUMBERED_CLASSES:
         return "classes"
-    if max(whole) - min(whole) < len(whole):
+    least, *_, greatest = sorted(number or 0 for number in whole)
+    if greatest - least < len(whole):
         raise UserError(
-            f"{places[0].rpartition(': ')[0]}: the labels {min(whole)} to {max(whole)} "
-            "may be classes or measurements. Choose with --task classes or --task regression."
+            f"{places[0].rpartition(': ')[0]}: the labels {least} to {greatest} may be classes or "
+            "measurements. Choose with --task classes or --task regression."
         )
     return "regression"
 
 
+def _whole_number(cell: str) -> int | None:
+    """A program that holds labels as floats writes class 1 as 1.0, 1,00 or 1.0E+00."""
+    if not _WHOLE_NUMBER.fullmatch(cell):
+        return None
+    number = float(cell.replace(",", "."))
+    return int(number) if number.is_integer() else None
+
+
 def _spelling(cell: str) -> str:
-    """A program that holds labels as floats writes class 1 as 1.0."""
-    whole = _WHOLE_NUMBER.fullmatch(cell)
-    return str(int(whole[1])) if whole else " ".join(cell.split())
+    cell = " ".join(unicodedata.normalize("NFKC", cell).split())
+    whole = _whole_number(cell)
+    return cell if whole is None else str(whole)
 
 
 def _number_classes(cells: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:
@@ -96,8 +115,8 @@ def _number_classes(cells: Iterable[str]) -> tuple[tuple[str, ...], dict[str, in
             logger.warning("the label %r is read as %r", cell, name_of[cell])
 
     def order(name: str) -> tuple[bool, float, bool, str]:
-        whole = bool(_WHOLE_NUMBER.fullmatch(name))
-        return not whole, int(name) if whole else 0, not _NEGATIVE.match(name), name.casefold() + name
+        whole = _whole_number(name)
+        return whole is None, whole or 0, not _NEGATIVE.match(name), name.casefold() + name
 
     names = tuple(sorted(usual.values(), key=order))
     numbers = {name: number for number, name in enumerate(names)}

@@ -69,8 +69,9 @@ def labels_of(cells, task=None):
 @pytest.mark.parametrize(
     ("cells", "task", "names", "targets"),
     [
-        (["10", "2.0", "2", "2,00"], "classes", ("2", "10"), [1, 0, 0, 0]),
+        (["1.0E+01", "2.0", "2", "2,00"], "classes", ("2", "10"), [1, 0, 0, 0]),
         (["enhancer", "non-enhancer", "Enhancer"], "classes", ("non-enhancer", "enhancer"), [1, 0, 1]),
+        (["e\u0301t", "\u00e9t", "x"], "classes", ("x", "\u00e9t"), [1, 1, 0]),
         (["0,5", "1,25"], "regression", ("y",), [[0.5], [1.25]]),
         (["b; a", "", "b"], "multilabel", ("a", "b"), [[1, 1], [0, 0], [0, 1]]),
         (["1;7", "7;3"], "multilabel", ("1", "3", "7"), [[1, 0, 1], [0, 1, 1]]),
@@ -90,6 +91,8 @@ def test_the_labels_show_the_task(cells, task, names, targets):
     ("cells", "cause"),
     [
         (["a", "b", ""], "row 2 has no label"),
+        (["0", "1"] * 5 + ["#DIV/0!"] * 2, "row 10 has '#DIV/0!'"),
+        (["yes", "no"] * 5 + ["yes."], "row 10 has 'yes.'.*--task classes"),
         (["0.5", "NA"], "row 1 has no label"),
         ([str(i / 7) for i in range(30)] + ["<0.1"], "row 30 has '<0.1'"),
         ([str(i) for i in range(30)], "--task classes or --task regression"),
@@ -146,7 +149,7 @@ def test_folds_are_scikit_learns_and_share_the_test_split():
     ("source", "cause"),
     [
         ({"dev": SPLITS["dev"], "test": SPLITS["test"]}, "no train split"),
-        (SPLITS | {"test": (["ACGT"], ["other"])}, "'other', which no training example has"),
+        (SPLITS | {"test": (["ACGT", "AC"], ["other"] * 2)}, "'other', which no training example has"),
         ({"train": (["ACGT", "AAAA"], [1, 1])}, "two classes or more"),
         ({"train": (["ACGT"], [1, 0])}, "1 sequences and 2 labels"),
     ],
