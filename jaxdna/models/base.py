@@ -14,8 +14,7 @@ from jaxdna.config import Config
 from jaxdna.data.masking import MaskingRecipe
 from jaxdna.data.tokenizer import Tokenizer
 from jaxdna.layers.execution import Execution
-from jaxdna.parallel.placement import fill_rows, padded_rows
-from jaxdna.parallel.shards import mesh_of, on_shards
+from jaxdna.parallel.shards import mesh_of, on_any_rows
 
 ParameterPath = tuple[str, ...]
 
@@ -103,6 +102,5 @@ def _apply_on_shards(
         output = module.apply(variables, ids, keep_layers=keep_layers)
         return output.replace(statistics={}), output.statistics
 
-    filled = fill_rows({"ids": ids}, padded_rows(len(ids), mesh), {"ids": module.tokenizer.pad_id})
-    output, statistics = on_shards(forward, mesh, variables, filled["ids"])
-    return jax.tree.map(lambda x: x[: len(ids)], output).replace(statistics=statistics)
+    output, statistics = on_any_rows(forward, mesh, variables, ids, module.tokenizer.pad_id)
+    return output.replace(statistics=statistics)

@@ -20,7 +20,7 @@ def shardings(tree: PyTree, mesh: AnyMesh) -> PyTree:
     return jax.tree.map(lambda spec: NamedSharding(mesh, spec), stored_specs(tree, mesh))
 
 
-def with_shardings(tree: PyTree, mesh: Mesh) -> PyTree:
+def with_shardings(tree: PyTree, mesh: AnyMesh) -> PyTree:
     """Shapes that carry their shardings, to compile for or to restore into."""
     return jax.tree.map(
         lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),

@@ -9,9 +9,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
+from jaxdna.parallel.placement import fill_rows, padded_rows
 from jaxdna.parallel.rules import AXES, AnyMesh, axes_of, row_axes, stored_specs, working_specs
 
 
@@ -29,6 +30,30 @@ def on_shards(
 
     inputs = stored_specs(variables, mesh), PartitionSpec(axes)
     return shard_map(on_shard, mesh, inputs, (PartitionSpec(axes), PartitionSpec()))(variables, rows)
+
+
+def on_any_rows(
+    function: Callable[..., tuple[PyTree, PyTree]],
+    mesh: AbstractMesh,
+    variables: PyTree,
+    ids: Array,
+    pad_id: int,
+) -> tuple[PyTree, PyTree]:
+    """`on_shards` for a user's own program, with any number of rows and any kind of mesh."""
+
+    def run(mesh: AbstractMesh, variables: PyTree, ids: Array) -> tuple[PyTree, PyTree]:
+        filled = fill_rows({"ids": ids}, padded_rows(len(ids), mesh), {"ids": pad_id})["ids"]
+        results, sums = on_shards(function, mesh, variables, filled)
+        return jax.tree.map(lambda result: result[: len(ids)], results), sums
+
+    if not mesh.explicit_axes:
+        return run(mesh, variables, ids)
+    # Along explicit axes, which `jax.make_mesh` gives, JAX moves no array unless it is told to.
+    rows = PartitionSpec(*jax.typeof(ids).sharding.spec[:1])
+    outputs = NamedSharding(mesh, rows), NamedSharding(mesh, PartitionSpec())
+    return jax.sharding.auto_axes(
+        lambda *arrays: run(jax.sharding.get_abstract_mesh(), *arrays), out_sharding=outputs
+    )(variables, ids)
 
 
 def map_rows(

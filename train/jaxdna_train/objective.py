@@ -39,14 +39,17 @@ class Totals(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """The loss `sums[loss] / sums[weight]`, to which the model's auxiliary term is added."""
+    """The loss `sums[loss] / sums[weight]`, to which the model's auxiliary term is added.
+
+    If the two sums are vectors, the loss is the sum of their quotients: several means in one.
+    """
 
     totals: Callable[[Any, PyTree, Batch, Array], Totals]
     """`(module, variables, batch, keys)`, for some of a batch's rows. Each row has its own random key."""
     loss: str = "loss"
     weight: str = "weight"
     """This sum must follow from the batch alone."""
-    padding: Fillers = dataclasses.field(default_factory=dict)
+    padding: Fillers = dataclasses.field(default_factory=dict, hash=False)
     """What makes a row count for nothing, if not 0. `ids` are filled with the pad id."""
 
     def fillers(self, module: MaskedModel) -> Fillers:
@@ -65,7 +68,7 @@ MASKED_BASES = Objective(forward_totals, "chosen_loss", "chosen", {"labels": IGN
 
 
 def total_loss(module: MaskedModel, totals: Totals, objective: Objective = MASKED_BASES) -> Array:
-    loss = totals.sums[objective.loss] / _nonzero(totals.sums[objective.weight])
+    loss = jnp.sum(totals.sums[objective.loss] / _nonzero(totals.sums[objective.weight]))
     auxiliary = module.auxiliary_loss(totals.statistics)
     return loss if auxiliary is None else loss + auxiliary
 
@@ -162,7 +165,7 @@ def _own_gradients(
 
     def share_of_loss(params: PyTree, rows: Batch) -> tuple[Array, Totals]:
         totals = totals_of(params, rows)
-        loss = totals.sums[objective.loss] / weight
+        loss = jnp.sum(totals.sums[objective.loss] / weight)
         if slopes is not None:
             loss += optax.tree.sum(optax.tree.mul(slopes, totals.statistics))
         return loss, totals

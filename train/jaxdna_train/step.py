@@ -1,5 +1,6 @@
 """The training state and the one jitted step that advances it."""
 
+import functools
 from typing import NamedTuple
 
 import chex
@@ -61,6 +62,8 @@ def new_state(
     return create_sharded(without_variables, mesh, variables["params"]).replace(variables=variables)
 
 
+# Runs in one process that differ only in their seed or data then share the compiled step.
+@functools.lru_cache(maxsize=4)
 def make_step(
     module: MaskedModel,
     config: OptimizerConfig,
