@@ -122,7 +122,7 @@ def test_ldarnet_packs_each_shard_and_all_take_the_bucket_of_the_fullest():
 @pytest.mark.parametrize("card", [Gpu("NVIDIA A100", 80), Gpu("NVIDIA H100", 90)], ids=["A100", "H100"])
 def test_a_step_with_pallas_attention_lowers_under_the_mesh(card):
     module, variables = small_model("trinity", dtype="bfloat16", backend="xla", attention_backend="pallas")
-    mesh = jax.sharding.AbstractMesh((2, 4, 2), ("data", "fsdp", "expert"))
+    mesh = jax.sharding.AbstractMesh((2, 4, 2), ("data", "fsdp", "expert"), (jax.sharding.AxisType.Auto,) * 3)
     shapes = with_shardings(jax.eval_shape(functools.partial(new_state, module), variables), mesh)
     rows = jax.ShapeDtypeStruct((32, 256), np.int32, sharding=batch_sharding(mesh))
     architecture = divmod(card.compute_capability, 10)

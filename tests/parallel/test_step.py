@@ -25,7 +25,7 @@ LINEAR, RATE = OptimizerConfig(epsilon=1.0, clip=0), np.float32(1)
 
 def two_steps(batch, micro_batches=1, mesh=None, **options):
     module, variables = stand_in()
-    state = new_state(module, variables, frozen=options.get("frozen"), mesh=mesh)
+    state = new_state(module, variables, mesh=mesh, **{k: v for k, v in options.items() if k != "objective"})
     step = make_step(module, LINEAR, micro_batches, mesh=mesh, **options)
     state, first = step(state, batch, RATE)
     state, second = step(state, batch, RATE)
@@ -51,6 +51,10 @@ def noisy_regression(module, variables, batch, keys):
     return Totals(sums | {"draws": draws}, output.statistics)
 
 
+def with_momentum(rate):
+    return optax.sgd(rate / 1000, momentum=0.9)
+
+
 def is_bias(path):
     return path[-1] == "bias"
 
@@ -63,7 +67,7 @@ def test_an_objective_with_random_keys_and_frozen_parameters_does_not_depend_on_
         "targets": np.random.default_rng(0).standard_normal((19, 2), np.float32),
         "known": (np.arange(19)[:, None] % [[2, 5]] == 0).astype(np.float32),
     }
-    options = {"objective": Objective(noisy_regression), "frozen": is_bias}
+    options = {"objective": Objective(noisy_regression), "frozen": is_bias, "optimizer": with_momentum}
     state, first, second = expected = two_steps(batch, **options)
     found = two_steps(batch, 2, mesh_of_shape(2, 4, 1), **options)
     chex.assert_trees_all_close(found, expected, rtol=1e-3, atol=1e-5)
@@ -73,7 +77,7 @@ def test_an_objective_with_random_keys_and_frozen_parameters_does_not_depend_on_
     before, after = variables["params"]["outer"], state.variables["params"]["outer"]
     np.testing.assert_array_equal(after["bias"], before["bias"])
     assert np.abs(after["kernel"] - before["kernel"]).max() > 1e-3
-    assert set(optax.tree.get(state.optimizer, "mu")["outer"]) == {"kernel"}
+    assert set(optax.tree.get(state.optimizer, "trace")["outer"]) == {"kernel"}
 
 
 @on_devices(8)

@@ -1,6 +1,7 @@
 """The training state and the one jitted step that advances it."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 from jax.sharding import Mesh
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxdna.models.base import MaskedModel
 from jaxdna.parallel import create_sharded, place, shardings
@@ -25,6 +26,9 @@ from jaxdna_train.objective import (
     with_trained,
 )
 from jaxdna_train.optimizer import make_optimizer
+
+Optimizer = Callable[[ArrayLike], optax.GradientTransformation]
+"""From a learning rate to an optimiser, which takes the place of AdamW."""
 
 
 class TrainState(struct.PyTreeNode):
@@ -48,13 +52,20 @@ class StepMetrics(NamedTuple):
 
 
 def new_state(
-    module: MaskedModel, variables: PyTree, *, frozen: Frozen | None = None, mesh: Mesh | None = None
+    module: MaskedModel,
+    variables: PyTree,
+    *,
+    frozen: Frozen | None = None,
+    mesh: Mesh | None = None,
+    optimizer: Optimizer | None = None,
 ) -> TrainState:
     """With a `mesh`, the variables move onto it and the optimiser's state is created in shards."""
 
+    optimizer_at = optimizer or functools.partial(make_optimizer, module, OptimizerConfig())
+
     def without_variables(params: PyTree) -> TrainState:
-        optimizer = make_optimizer(module, OptimizerConfig(), 0.0).init(trainable(params, frozen))
-        return TrainState(None, optimizer, *(jnp.zeros((), jnp.int32) for _ in range(3)))
+        optimizer_state = optimizer_at(0.0).init(trainable(params, frozen))
+        return TrainState(None, optimizer_state, *(jnp.zeros((), jnp.int32) for _ in range(3)))
 
     if mesh is None:
         return without_variables(variables["params"]).replace(variables=variables)
@@ -72,12 +83,14 @@ def make_step(
     objective: Objective = MASKED_BASES,
     frozen: Frozen | None = None,
     mesh: Mesh | None = None,
+    optimizer: Optimizer | None = None,
 ) -> jax.stages.Wrapped:
     """`step(state, batch, learning_rate, key=None) -> (state, StepMetrics)`, in the old state's memory.
 
     Each device cuts its rows into `micro_batches`. A row's random key follows from `key`, the step
-    and the row's place in the whole batch. Give `new_state` the same `frozen` and `mesh`.
+    and the row's place in the whole batch. Give `new_state` the same `frozen`, `mesh` and `optimizer`.
     """
+    optimizer_at = optimizer or functools.partial(make_optimizer, module, config)
 
     def train_step(
         state: TrainState, batch: Batch, learning_rate: Array, key: Array | None = None
@@ -98,9 +111,8 @@ def make_step(
         collections = dict(state.variables)
         params = collections.pop("params")
         trained = trainable(params, frozen)
-        optimizer = make_optimizer(module, config, learning_rate)
         with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to its integer count.
-            updates, optimizer_state = optimizer.update(gradients, state.optimizer, trained)
+            updates, optimizer_state = optimizer_at(learning_rate).update(gradients, state.optimizer, trained)
         variables = {
             **module.after_step(collections, totals.statistics, state.step),
             "params": with_trained(params, optax.apply_updates(trained, updates)),
