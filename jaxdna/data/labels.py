@@ -70,8 +70,8 @@ def _guess_task(cells: list[str], places: list[str]) -> Task:
         for cell in texts if len(cells) >= _FEWEST_TO_DOUBT else ():
             if among_numbers or names[_spelling(cell).casefold()] == 1:
                 raise UserError(
-                    f"{places[cells.index(cell)]} has {cell[:40]!r}, which is neither a plain number nor a class "
-                    "like the other rows'. Correct it, choose the column with --label, or say --task classes."
+                    f"{places[cells.index(cell)]} has {cell[:40]!r}, which is neither a plain number nor "
+                    "a usual class. Correct it, choose the column with --label, or say --task classes."
                 )
         return "classes"
     whole = set(map(_whole_number, counts))

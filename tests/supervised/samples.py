@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-QUICK = {"steps": 60, "evaluations": 3, "learning_rate": 0.03, "batch": 16}
+QUICK = {"steps": 60, "evaluations": 3, "learning_rate": 0.03, "batch": 16, "mask_rate": 0.05}
 QUICK_OPTIONS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
 

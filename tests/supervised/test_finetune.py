@@ -14,7 +14,7 @@ from jaxdna import UserError
 from jaxdna.data.datasets import open_dataset
 from jaxdna.data.masking import IGNORED
 from jaxdna_train.finetuning import fitting
-from jaxdna_train.finetuning.batches import batches, padded_lengths, training_rows
+from jaxdna_train.finetuning.batches import batches, padded_lengths, training_rows, usual_mask_rate
 from jaxdna_train.finetuning.config import FinetuneConfig
 from tests.api.samples import dna, reverse_complement
 from tests.supervised.samples import QUICK, QUICK_OPTIONS, gc_examples
@@ -109,7 +109,7 @@ def test_several_labels_with_lora_micro_batches_and_the_masked_loss(model):
 def test_labels_of_bases_in_sequences_longer_than_the_context(model):
     sequences = [dna(length) for length in range(20, 100)]
     labels = [text.translate(str.maketrans("ACGT", "wssw")) for text in sequences]
-    settings = QUICK | {"reverse_complement": True, "steps": 120}
+    settings = QUICK | {"reverse_complement": True, "steps": 120, "mask_rate": 0}
     tuned, report = jaxdna.finetune(model, {"train": (sequences, labels)}, **settings)
     assert report["task"] == "per-base" and report["test"]["mcc"] > 0.9
     found = jaxdna.predict(tuned, {"x": dna(201)})
@@ -151,9 +151,15 @@ def test_an_epoch_holds_each_label_of_a_base_once_and_on_its_base(model):
     assert turned and set(map(reverse_complement, turned)) <= set(rows.sequences)
 
 
+def test_mutants_of_one_sequence_are_not_masked():
+    wild = dna(60)
+    assert usual_mask_rate([wild[:i] + "A" + wild[i + 1 :] for i in range(60)] + [wild[1:]]) == 0
+    assert usual_mask_rate(TEST[0]) == usual_mask_rate([dna(length) for length in range(5, 50)]) == 0.15
+
+
 def test_the_budget_follows_the_data_between_a_floor_and_a_cap():
-    config = FinetuneConfig(batch=10, budget_epochs=2, min_steps=50, max_steps=500)
-    assert [config.total_steps(rows) for rows in (5, 1000, 10**6)] == [50, 200, 500]
+    config = FinetuneConfig(batch=10, budget_epochs=4, min_steps=50, max_steps=500)
+    assert [config.total_steps(rows) for rows in (5, 1000, 2000, 10**4)] == [50, 400, 500, 2000]
     assert FinetuneConfig(batch=10, epochs=3).total_steps(20) == 6
 
 

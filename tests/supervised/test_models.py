@@ -8,7 +8,7 @@ import pytest
 import jaxdna
 from jaxdna.checkpoints.variables import flatten
 from tests.api.samples import SAVED
-from tests.parallel.devices import on_eight_devices
+from tests.parallel.devices import on_devices
 from tests.supervised.samples import QUICK, gc_examples
 
 DATA = {"train": gc_examples(96, 0), "dev": gc_examples(32, 1), "test": gc_examples(32, 2)}
@@ -29,7 +29,7 @@ def test_lora_learns_and_changes_only_projections(tmp_path, architecture):
 
 
 @pytest.mark.slow
-@on_eight_devices
+@on_devices(8)
 def test_the_mesh_changes_no_result():
     model, settings = jaxdna.load(SAVED / "hybridmoe"), {"steps": 3, "evaluations": 1, "batch": 12, "lora": 2}
     one, many = (

@@ -1,5 +1,6 @@
 """An endless stream of training batches, in few shapes."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from jaxdna_train.finetuning.config import FinetuneConfig
 _MOST_SHAPES = 4
 _PADDING_WORTH_A_SHAPE = 0.15
 _LENGTH_STEP = 8
+_MASK_RATE = 0.15
+_MUTANTS_AGREEMENT = 0.75
 
 
 def training_rows(split: Split, task: Task, context: int) -> Split:
@@ -30,6 +33,17 @@ def training_rows(split: Split, task: Task, context: int) -> Split:
         targets[index] = np.full(stop - start, IGNORED, np.int32)
         targets[index][first - start : last - start] = split.targets[row][first:last]
     return Split(sequences, targets)
+
+
+def usual_mask_rate(sequences: Sequence[str]) -> float:
+    """Among mutants of one sequence, masking would hide or fake the few bases that carry the label."""
+    sample = sequences[:: 1 + len(sequences) // 200]
+    length, count = collections.Counter(map(len, sample)).most_common(1)[0]
+    if 2 * count <= len(sample):
+        return _MASK_RATE
+    letters = np.array([np.frombuffer(text.encode(), np.uint8) for text in sample if len(text) == length])
+    commonest = np.max([(letters == base).mean(axis=0) for base in b"ACGT"], axis=0)
+    return 0.0 if commonest.mean() > _MUTANTS_AGREEMENT else _MASK_RATE
 
 
 def padded_lengths(lengths: Sequence[int]) -> list[int]:
@@ -75,7 +89,8 @@ def batches(
     groups = [_group(module, rows.take(homes == home), stops[home]) for home in np.unique(homes)]
     shares = np.cumsum([len(group.ids) for group in groups])
     size = min(config.batch, len(rows))
-    masking = dataclasses.replace(module.masking, rate=config.mask_rate)
+    rate = usual_mask_rate(list(rows.sequences)) if config.mask_rate is None else config.mask_rate
+    masking = dataclasses.replace(module.masking, rate=rate)
     complement = np.asarray(module.tokenizer.complement, np.int32)
     while True:
         group = groups[np.searchsorted(shares, rng.integers(len(rows)), side="right")]
@@ -88,7 +103,7 @@ def batches(
             batch["ids"][turned] = complement[batch["ids"][turned[:, None], order]]
             if rows.targets.dtype == object:
                 batch["targets"][turned] = batch["targets"][turned[:, None], order]
-        if config.mask_rate:
+        if rate:
             corrupted = masking.corrupt(batch["ids"], module.tokenizer, rng)
             batch["ids"] = corrupted["ids"]
             if config.mask_weight:

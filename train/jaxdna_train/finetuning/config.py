@@ -23,19 +23,22 @@ class FinetuneConfig(Config):
     """How many runs, with `seed`, `seed + 1`, ..."""
     folds: Annotated[int, Field(gt=0, le=1000)] = 1
 
-    batch: Annotated[int, Field(gt=0, le=1_000_000)] = 32
+    batch: Annotated[int, Field(gt=0, le=1_000_000)] = 64
     epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
     """Exactly so many passes over the training split, unless the run stops early."""
     steps: Steps | None = None
     """Takes the place of `epochs`."""
-    budget_epochs: PositiveFloat = 12
-    min_steps: Steps = 300
-    max_steps: Steps = 10_000
-    """With neither `epochs` nor `steps`, a run takes `budget_epochs`, held between these two."""
+    budget_epochs: PositiveFloat = 30
+    min_steps: Steps = 200
+    max_steps: Steps = 3000
+    """With neither `epochs` nor `steps`, a run takes `budget_epochs`, held between these two.
+
+    The cap gives way where it would allow fewer than two epochs.
+    """
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     """By default it falls with the model's size."""
-    head_rate: PositiveFloat = 1.0
+    head_rate: PositiveFloat = 5.0
     """The head's learning rate over the model's."""
     schedule: Literal["cosine", "plateau"] = "cosine"
     """`plateau` halves the rate at the third evaluation in a row that is no better."""
@@ -48,9 +51,9 @@ class FinetuneConfig(Config):
 
     pool: Pool = "both"
     dropout: Beta = 0.1
-    mask_rate: Beta = 0.05
-    """The share of training bases that are corrupted as in pre-training."""
-    mask_weight: NonNegativeFloat = 0.0
+    mask_rate: Beta | None = None
+    """The share of training bases that are corrupted as in pre-training: 0.15, but none among mutants."""
+    mask_weight: NonNegativeFloat = 1.0
     """The weight of the masked-base loss at those bases."""
     reverse_complement: bool = False
     """Trains on either strand at random, and predicts from the mean of both."""
@@ -72,12 +75,13 @@ class FinetuneConfig(Config):
         per_epoch = examples / min(self.batch, examples)
         if self.steps or self.epochs:
             return self.steps or math.ceil((self.epochs or 0) * per_epoch)
-        return min(max(math.ceil(self.budget_epochs * per_epoch), self.min_steps), self.max_steps)
+        cap = max(self.max_steps, math.ceil(2 * per_epoch))
+        return min(max(math.ceil(self.budget_epochs * per_epoch), self.min_steps), cap)
 
     def peak_rate(self, parameters: int) -> float:
         """The default passes through the 1e-4 with which LDARNet's authors tune 110M parameters."""
-        by_size = 1e-4 * (parameters / 110e6) ** -0.45
-        return self.learning_rate or min(by_size * (10 if self.lora else 1), 5e-3)
+        by_size = 1e-4 * (parameters / 110e6) ** -0.63
+        return self.learning_rate or (min(10 * by_size, 4e-3) if self.lora else min(by_size, 2e-3))
 
 
 RECIPES: dict[str, dict[str, Any]] = {
