@@ -1,0 +1,51 @@
+# LDARNet's learned boundaries against a fixed grid of every fourth base.
+recipe: ldarnet
+flops: 3.0e13
+
+variants:
+  learned: {}
+  fixed:
+    settings: {model.boundaries: fixed}
+    skip: [fly, promoters]
+  untrained:
+    trained: false
+    skip: [eukaryotes, histone]
+
+measures:
+  eukaryotes: {job: evaluate, data: eukaryotes, options: {cut: 16000}}
+  fly:
+    job: boundaries
+    data: {genome: eukaryotes/dmelanogaster_1pct.fa.gz, sites: eukaryotes/dmelanogaster_1pct.gff3.gz}
+    options: {motifs: [GT], flank: 15}
+  promoters:
+    job: boundaries
+    data: {positives: gue/prom/prom_300_tata/train.csv.gz}
+    options: {motifs: [TATAWAWR], flank: 15}
+  # The task has no training split here, so its dev split stands in. A tenth of that chooses the step.
+  histone:
+    job: finetune
+    data: {train: gue/EMP/H3K4me3/dev.csv.gz, test: gue/EMP/H3K4me3/test.csv.gz}
+    options: {steps: 300, batch: 64, evaluations: 10}
+
+panels:
+  - {title: Held-out eukaryotes, figure: eukaryotes/cross_entropy, label: cross-entropy}
+  - {title: H3K4me3, figure: histone/test/mcc, label: test MCC}
+  - {title: Bases for each token, figure: fly/bases_per_token, label: in the fly, reference: 4}
+  - {title: Splice donors, figure: fly/enrichment/splice donors/fold, label: times the control, reference: 1}
+  - {title: Splice acceptors, figure: fly/enrichment/splice acceptors/fold, label: times the control, reference: 1}
+  - {title: TATA boxes, figure: promoters/enrichment/TATAWAWR/fold, label: times the control, reference: 1}
+  - title: Around splice donors
+    figure: fly/enrichment/splice donors/profile/rate
+    label: share that begin a token
+    along: fly/enrichment/splice donors/profile/offsets
+    along_label: bases downstream
+  - title: Around any GT
+    figure: fly/enrichment/GT/profile/rate
+    label: share that begin a token
+    along: fly/enrichment/GT/profile/offsets
+    along_label: bases downstream
+  - title: Around TATA boxes
+    figure: promoters/enrichment/TATAWAWR/profile/rate
+    label: share that begin a token
+    along: promoters/enrichment/TATAWAWR/profile/offsets
+    along_label: bases downstream
