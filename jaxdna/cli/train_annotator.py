@@ -14,7 +14,9 @@ def train_annotator(
     config: Annotated[
         str, typer.Argument(metavar="CONFIG", help="A YAML file, or jaxdna-genes for the shipped model's.")
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder, new or empty.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The model's folder: new, empty, or one to resume.")
+    ],
     data: Annotated[
         Path, typer.Option(metavar="FOLDER", help="Where the genomes' relative paths start.")
     ] = Path(),
@@ -29,7 +31,9 @@ def train_annotator(
     init: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Go on from this model's sizes and weights.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="The number of updates.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of updates in each stage.")
+    ] = None,
     assignments: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -43,7 +47,7 @@ def train_annotator(
     if genome:
         pairs = zip(genome, annotation or genome, strict=True)
         overrides = {"genomes": [{"sequence": x, "annotation": y} for x, y in pairs]} | overrides
-    if steps is not None:
-        overrides["optimizer.steps"] = steps
-    result = train_annotator(config, out, data=data, init=init, overrides=overrides, progress=progress_bar)
+    if init:
+        overrides["init"] = init
+    result = train_annotator(config, out, data=data, steps=steps, overrides=overrides, progress=progress_bar)
     print_result(result, as_json)

@@ -1,4 +1,5 @@
-import json
+import functools
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jaxdna_train.genes.config import AnnotatedGenome, Augmentation
 from jaxdna_train.genes.examples import batches, label_genome
 from jaxdna_train.genes.objective import label_losses
 from jaxdna_train.genes.training import train_annotator
+from jaxdna_train.metrics_log import read_rows
 from tests.genes.samples import TINY_MODEL, gff, other_strand, random_genome
 
 CODE = genetic_code(11)
@@ -29,7 +31,7 @@ def folder(tmp_path, monkeypatch):
     text, genes = random_genome(0, genes=30)
     (tmp_path / "genome.fa").write_text(f">c\n{text}\n")
     (tmp_path / "genes.gff3").write_text(gff(genes))
-    config = {"model": TINY_MODEL, "genomes": [GENOME], "batch": 4, "save_every": 32}
+    config = {"model": TINY_MODEL, "genomes": [GENOME], "stages": [{"batch": 4}], "save_every": 30}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     return tmp_path
 
@@ -59,7 +61,7 @@ def test_doubtful_annotation_teaches_nothing_doubtful():
 
 def test_augmentation_changes_the_bases_and_keeps_the_labels_true(folder):
     genome = label_genome(AnnotatedGenome(**GENOME), folder, 1536)
-    batch, replacements = next(batches([genome], 32, 1536, 0)), replacement_codons([genome.codon_counts])
+    batch, replacements = next(batches([genome], 32, 1536, 0.5, 0)), replacement_codons([genome.codon_counts])
     config = Augmentation(untouched=0, table_4=0.5, gaps=0.5, short=0.2)
     rewrite = jax.jit(jax.vmap(lambda row, key: augment(row, key, config, jnp.asarray(replacements))))
     examples = jax.device_get(rewrite(batch, jax.random.split(jax.random.key(0), 32)))
@@ -102,8 +104,9 @@ def test_a_codons_score_gathers_its_three_bases_on_its_own_strand():
 def test_mistakes_are_refused_before_anything_is_written(folder):
     for overrides, message in [
         ({"genomes": []}, "no genome to train on"),
-        ({"augmentation.gap": 0}, "did you mean 'gaps'"),
-        ({"genomes": [GENOME, {"sequence": "absent.gb", "held_out": True}]}, "does not exist"),
+        ({"stages.0.augmentation.gap": 0}, "did you mean 'gaps'"),
+        ({"genomes": [GENOME, {"sequence": "absent.gb"}]}, "does not exist"),
+        ({"stages.0.held_out": ["other.fa"]}, "held_out names 'other.fa'"),
     ]:
         with pytest.raises(UserError, match=message):
             train_annotator(folder / "config.yaml", folder / "run", data=folder, overrides=overrides)
@@ -113,13 +116,19 @@ def test_mistakes_are_refused_before_anything_is_written(folder):
 
 
 @pytest.mark.slow
-def test_training_lowers_the_loss_and_leaves_a_gene_finder(folder):
-    overrides = {"optimizer.steps": 96, "optimizer.learning_rate": 0.02}
-    overrides |= {"genomes": [GENOME, GENOME | {"held_out": True}]}
-    result = train_annotator(folder / "config.yaml", folder / "run", data=folder, overrides=overrides)
-    rows = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
-    assert [row["step"] for row in rows] == [32, 64, 96]
+def test_training_lowers_the_loss_and_is_not_repeated(folder):
+    shutil.copy(folder / "genome.fa", folder / "copy.fa")
+    overrides = {"stages.0.optimizer.learning_rate": 0.02, "stages.0.held_out": ["copy.fa"]}
+    overrides["genomes"] = [GENOME, GENOME | {"sequence": "copy.fa"}]
+    train = functools.partial(
+        train_annotator, folder / "config.yaml", folder / "run", data=folder, overrides=overrides
+    )
+    result = train(steps=90)
+    rows = list(read_rows(folder / "run" / "stage-1" / "metrics.jsonl"))
+    assert [row["step"] for row in rows] == [30, 60, 90]
     assert rows[-1]["loss"] < 0.85 * rows[0]["loss"]
-    assert set(result["held_out"]["genome.fa"]) == {"exact", "75%", "stop"}
+    assert set(result["stage-1"]["held_out"]["copy.fa"]) == {"exact", "75%", "stop"}
     assert jaxdna.load(folder / "run").head.config == GENE_HEAD
-    assert yaml.safe_load((folder / "run" / "training.yaml").read_text())["optimizer"]["steps"] == 96
+    assert train(steps=90) == {"out": str(folder / "run")}
+    with pytest.raises(UserError, match="other settings"):
+        train(steps=91)
