@@ -36,6 +36,11 @@ class Split:
     def __len__(self) -> int:
         return len(self.sequences)
 
+    @property
+    def flat_targets(self) -> NDArray[Any]:
+        """With labels of bases, those of all sequences end to end."""
+        return _flat(self.targets)
+
     def take(self, rows: Any) -> "Split":
         return Split(self.sequences[rows], self.targets[rows])
 
@@ -58,7 +63,7 @@ class Dataset:
         digest = hashlib.sha256(repr((self.task, self.labels)).encode())
         for split in self.splits.values():
             digest.update("\n".join([*split.sequences, ""]).encode())
-            digest.update(np.hstack(split.targets) if self.task == "per-base" else split.targets)
+            digest.update(split.flat_targets.tobytes())
         return digest.hexdigest()[:16]
 
 
@@ -115,7 +120,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     drawn = f" ({' and '.join(dataset.held_out)} drawn at random)" if dataset.held_out else ""
     listed = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
     logger.info("Task: %s, %d outputs. Examples: %s%s", dataset.task, len(dataset.labels), listed, drawn)
-    report = {"task": dataset.task, "labels": list(dataset.labels), "examples": sizes}
+    report: dict[str, Any] = {"task": dataset.task, "labels": list(dataset.labels), "examples": sizes}
     if dataset.task != "regression":
         report["balance"] = {
             name: dict(
@@ -130,6 +135,10 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     return report | {"shared_with_train": shared, **({"drawn": list(dataset.held_out)} if drawn else {})}
 
 
+def _flat(targets: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate(list(targets)) if targets.dtype == object else targets
+
+
 def _reverse_complement(sequence: str) -> str:
     return sequence.translate(_COMPLEMENT)[::-1]
 
@@ -137,7 +146,7 @@ def _reverse_complement(sequence: str) -> str:
 def _counts(task: Task, classes: int, targets: NDArray[Any]) -> NDArray[np.int64]:
     if task == "multilabel":
         return (targets == 1).sum(axis=0)
-    numbers = np.hstack(targets) if task == "per-base" else targets
+    numbers = _flat(targets)
     return np.bincount(numbers[numbers != IGNORED], minlength=classes)
 
 

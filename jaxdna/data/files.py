@@ -5,6 +5,7 @@ import glob
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -62,6 +63,11 @@ def _expand(given: str | os.PathLike[str]) -> list[Path]:
         found = _expand_folder(path)
     else:
         matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches and re.fullmatch("[ACGTUN]{8,}", str(given), re.IGNORECASE):
+            raise UserError(
+                f"{str(given)[:20]}... is a sequence, where a file's path belongs. Save it as FASTA, "
+                "or in Python give {'name': sequence}."
+            )
         if not matches:
             raise UserError(f"{path} does not exist, and matches no file as a glob. Check the path.")
         found = [file for match in matches for file in _expand_folder(match)]

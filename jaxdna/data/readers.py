@@ -1,5 +1,6 @@
 """One reader for each sequence format. Each imports its library only when it runs."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -46,6 +47,15 @@ def _read_fasta(text: TextIO, path: Path) -> RawPieces:
         if continued:
             yield None, continued.encode()
         yield from zip(parts[::2], map(str.encode, parts[1::2]), strict=True)
+
+
+def _read_gff(text: TextIO, path: Path) -> RawPieces:
+    """Prokka and Bakta put the genome after its annotation."""
+    if not any(line.startswith("##FASTA") for line in iter(text.readline, "")):
+        raise UserError(
+            f"{path} is annotation, with no ##FASTA section of bases. Give the genome's FASTA file."
+        )
+    return itertools.dropwhile(lambda piece: piece[0] is None, _read_fasta(text, path))
 
 
 def _read_fastq(text: TextIO, path: Path) -> RawPieces:
@@ -135,6 +145,8 @@ def _read_text(text: TextIO, path: Path, spellings: Sequence[str]) -> RawPieces:
         return _read_fasta(text, path)
     if content.startswith("@"):
         return _read_fastq(text, path)
+    if content.startswith("##gff-version"):
+        return _read_gff(text, path)
     if re.search(r"^LOCUS {2}", content, re.MULTILINE):
         return _read_genbank(text, path)
     if not content:

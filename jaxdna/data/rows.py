@@ -59,11 +59,10 @@ def parse_numbers(cells: Sequence[str], places: Sequence[str], column: str) -> N
     A decimal comma is accepted where the column shows that it cannot be a separator of thousands.
     """
     texts = ["nan" if is_missing(cell) else cell.replace("\N{MINUS SIGN}", "-") for cell in cells]
-    with_comma = [text for text in texts if "," in text]
-    if not all(map(_MAY_BE_THOUSANDS.fullmatch, with_comma)) and all(
-        text == "nan" or _DECIMAL_COMMA.fullmatch(text) for text in texts
-    ):
-        texts = [text.replace(",", ".") for text in texts]
+    decimal = (text for text in texts if "," in text and _DECIMAL_COMMA.fullmatch(text))
+    if not all(map(_MAY_BE_THOUSANDS.fullmatch, decimal)):
+        # Beside decimal commas, a point may separate thousands, so it makes a cell unreadable.
+        texts = ["?" if "." in text else text.replace(",", ".") for text in texts]
     numbers = np.empty(len(texts))
     for index, text in enumerate(texts):
         try:
@@ -72,7 +71,7 @@ def parse_numbers(cells: Sequence[str], places: Sequence[str], column: str) -> N
             number = math.inf
         if math.isinf(number):
             raise UserError(
-                f"{places[index]} has {cells[index][:40]!r} in {column!r}, which is no plain number. "
-                "Write numbers as in 1234.5, with no unit and no separator of thousands."
+                f"{places[index]} has {cells[index][:40]!r} in {column!r}, which is not a number like the rest. "
+                "Write all as in 1234.5, with no unit and no separator of thousands."
             )
     return numbers

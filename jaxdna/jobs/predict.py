@@ -76,7 +76,8 @@ def predicting(
     with reading_progress("Checking the input") as on_progress:
         source = open_input(inputs, regions, column, on_progress)
     if source.first_empty is not None:
-        raise UserError(f"the input's record {source.first_empty!r} has no bases; remove it")
+        where = source.files[0] if len(source.files) == 1 else "the input"
+        raise UserError(f"{where}: record {source.first_empty!r} has no bases; remove it")
     if not source.lengths:
         raise UserError("there are no sequences to predict for; give at least one")
     with progress("Predicting", source.bases * head.config.strands, 0) as advance:

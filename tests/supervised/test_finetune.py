@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -170,6 +171,13 @@ def test_the_authors_recipe_evaluates_each_epoch_and_halves_the_rate_on_a_platea
     assert [(entry["step"], round(entry["learning_rate"], 4)) for entry in history(tmp_path)] == [
         (2, 0.01), (4, 0.01), (6, 0.01), (8, 0.01), (10, 0.005), (12, 0.005)
     ]  # fmt: skip
+
+
+def test_a_job_that_failed_can_be_corrected_in_its_folder(model, dataset, tmp_path):
+    broken = dataclasses.replace(model, variables=jax.tree.map(lambda x: x * np.nan, model.variables))
+    with pytest.raises(UserError, match="not finite at step 20"):
+        jaxdna.finetune(broken, dataset, tmp_path, **QUICK)
+    assert jaxdna.finetune(model, dataset, tmp_path, **QUICK).report["test"]["mcc"] > 0.9
 
 
 def test_the_command(jaxdna_command, saved, dataset, tuned):

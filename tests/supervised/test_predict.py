@@ -55,6 +55,11 @@ def test_a_row_for_each_base(tmp_path):
     )
 
 
+def test_bases_in_place_of_a_path_are_named_as_such(tuned):
+    with pytest.raises(UserError, match="is a sequence, where a file's path belongs"):
+        jaxdna.predict(tuned.model, [dna(500)])
+
+
 def test_the_command(jaxdna_command, tuned, saved, dataset):
     folder, (sequences, labels) = tuned.report["model"], gc_examples(32, 2)
     status, out, _ = jaxdna_command("predict", folder, dataset / "test.csv")

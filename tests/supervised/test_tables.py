@@ -39,6 +39,7 @@ BAD = {
     "open quote": (CLEAN + 'c,ACGT,"no\nd,ACGT,no\n', "quote"),
     "two such columns": ("sequence,sequence\nA,C\n", "several columns named 'sequence'"),
     "protein": ("sequence\nMKVLAAG\n", "protein"),
+    "annotation": ("##gff-version 3\nchr\t.\tgene\n", "(is annotation|gff-version)"),
     "header only": ("sequence,label\n", "empty"),
 }
 
@@ -73,6 +74,11 @@ def test_a_long_sequence_a_named_column_and_parquet(tmp_path):
     assert next(read_rows(tmp_path / "t.parquet")).cells == {"label": "0;1", "x": ""}
 
 
+def test_the_genome_at_the_end_of_an_annotation(tmp_path):
+    file = saved(tmp_path, "##gff-version 3\nchr\t.\tgene\t1\t3\n##FASTA\n\n>chr\nAC\nGT\n")
+    assert list(read_sequences(file)) == [("chr", "ACGT")]
+
+
 def test_a_folder_gives_its_sequence_files_or_else_its_tables_or_else_its_bare_sequences(tmp_path):
     (tmp_path / "positive").mkdir()
     (tmp_path / "positive" / "7.txt").write_text("acgt")
@@ -90,7 +96,9 @@ def test_numbers(cells):
     np.testing.assert_array_equal(parse_numbers(cells, "abc", "score"), [1.234, -0.5, np.nan])
 
 
-@pytest.mark.parametrize("cells", [["1", "1,234"], ["0.5", "1,5"], ["1", "12%"], ["1", "inf"]])
+@pytest.mark.parametrize(
+    "cells", [["1", "1,234"], ["1,5", "0.5"], ["113,16", "1.173,60"], ["1", "12%"], ["1", "inf"]]
+)
 def test_ambiguous_numbers_are_refused(cells):
     with pytest.raises(UserError, match=f"second has '{cells[1]}' in 'score'"):
         parse_numbers(cells, ["first", "second"], "score")

@@ -71,12 +71,12 @@ class Benchmark:
         job = {"suite": self.suite.name, "method": self.method, "model": model_fingerprint(model)}
         job |= self.options().model_dump(exclude=WITHOUT_EFFECT | {"seeds"})
         # Only looking at the folder and writing the table take turns.
-        with open_ledger(self.out, "benchmark", job, wait=True):
+        with open_ledger(self.out, "benchmark", job, shared=True):
             pass
         results: dict[str, dict[str, Any]] = {}
         for task in tasks:
             results[task] = self._task(model, task)
-            with open_ledger(self.out, "benchmark", job, wait=True) as ledger:
+            with open_ledger(self.out, "benchmark", job, shared=True) as ledger:
                 table = results_table(self.suite, self._all_results(ledger, results))
                 if self.out:
                     save_table(self.out, table, ledger)

@@ -118,7 +118,7 @@ def _known_per_chosen(batch: dict[str, NDArray[Any]]) -> float:
     """The step divides by the number of targets. This turns that into a mean over the chosen bases."""
     targets = batch["targets"]
     known = ~np.isnan(targets) if targets.dtype.kind == "f" else targets != IGNORED
-    return np.count_nonzero(known) / max(np.count_nonzero(batch["labels"] != IGNORED), 1)
+    return int(known.sum()) / max(int((batch["labels"] != IGNORED).sum()), 1)
 
 
 def _group(module: MaskedModel, rows: Split, stop: int) -> _Group:
@@ -129,7 +129,7 @@ def _group(module: MaskedModel, rows: Split, stop: int) -> _Group:
     targets = rows.targets
     if targets.dtype == object:
         targets = np.full(filled.shape, IGNORED, np.int32)
-        targets[filled] = np.concatenate(list(rows.targets))
+        targets[filled] = rows.flat_targets
     return _Group(
         ids, lengths, targets.astype(np.float32 if targets.dtype.kind == "f" else np.int32), lengths[:0]
     )

@@ -147,8 +147,7 @@ class Run:
         assert model.head is not None
         ids = map(self.module.tokenizer.encode, split.sequences)
         logits = list(head_logits(self.module, model.variables, model.head, ids, context=self.context))
-        targets = np.concatenate(list(split.targets)) if self.dataset.task == "per-base" else split.targets
-        return task_metrics(self.dataset.task, targets, model.head.outputs(np.vstack(logits)))
+        return task_metrics(self.dataset.task, split.flat_targets, model.head.outputs(np.vstack(logits)))
 
 
 def _context(context: int, dataset: Dataset, longest: int) -> int:

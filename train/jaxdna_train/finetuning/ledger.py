@@ -44,16 +44,16 @@ class Ledger:
 
 @contextlib.contextmanager
 def open_ledger(
-    folder: Path | None, kind: str, job: Mapping[str, Any], wait: bool = False
+    folder: Path | None, kind: str, job: Mapping[str, Any], shared: bool = False
 ) -> Iterator[Ledger]:
-    """Holds a folder that is new, empty, or left by the very same `job`."""
+    """Holds a folder that is new, empty, or left by the very same `job`. Processes take turns in a `shared` one."""
     if folder is None:
         yield Ledger(None)
         return
     if folder.exists() and not (folder.is_dir() and (_is_vacant(folder) or (folder / _JOB).is_file())):
         raise UserError(f"{folder} exists, and is left as it is; choose a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK, blocking=wait)
+    lock = filelock.FileLock(folder / _LOCK, blocking=shared)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -61,7 +61,10 @@ def open_ledger(
     try:
         ledger = Ledger(folder)
         wanted = json.loads(json.dumps({"format": f"jaxdna-{kind}", "version": VERSION, **job}))
-        if (found := ledger.read("job")) is None:
+        # A job that failed before it finished anything must not stand in the way of its own correction.
+        if (found := ledger.read("job")) is None or (
+            not shared and _is_vacant(folder, _JOB) and _is_ours(found)
+        ):
             ledger.write("job", wanted)
         elif changed := [key for key in wanted if found.get(key) != wanted[key]]:
             raise UserError(
@@ -80,8 +83,12 @@ def model_fingerprint(model: Model) -> str:
     return f"{checksum:08x}"
 
 
-def _is_vacant(folder: Path) -> bool:
-    return all(path.name == _LOCK or path.suffix == PARTIAL_SUFFIX for path in folder.iterdir())
+def _is_ours(job: Mapping[str, Any]) -> bool:
+    return str(job.get("format")).startswith("jaxdna-")
+
+
+def _is_vacant(folder: Path, *allowed: str) -> bool:
+    return all(path.name in (_LOCK, *allowed) or path.suffix == PARTIAL_SUFFIX for path in folder.iterdir())
 
 
 def _without_nan(content: Mapping[str, Any]) -> Any:

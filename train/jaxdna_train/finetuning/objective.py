@@ -60,11 +60,9 @@ class Tuned:
         # The language model's head gets no gradient without the masked-base loss, and would only shrink.
         if path[0] == "head":
             return False
-        return (
-            self.module.decays(path)
-            if self.as_pretrained
-            else not path[-1].endswith(("bias", "scale")) or path[-1] == "step_bias"
-        )
+        if self.as_pretrained:
+            return self.module.decays(path)
+        return path[-1] not in ("bias", "conv_bias", "scale")
 
 
 def _totals(tuned: Any, variables: PyTree, batch: Batch, keys: Array) -> Totals:

@@ -52,8 +52,9 @@ def finetune(
                 if out and tuned:
                     tuned.save(out / "runs" / report["name"])
             ledger.write(f"runs/{report['name']}", report)
-            for beaten in (run["name"] for run in reports if out and run is not best):
-                shutil.rmtree(out / "runs" / beaten, ignore_errors=True)
+            for run in reports:
+                if out and run is not best:
+                    shutil.rmtree(out / "runs" / run["name"], ignore_errors=True)
         result = data | summarise(reports, metric) | {"best_run": best["name"]}
         if out:
             if (out / "runs" / best["name"]).exists() and not (out / "model").exists():
