@@ -1,6 +1,7 @@
 """A genome opened for random access, whichever way its contigs are named."""
 
 import collections
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from jaxdna.data.alphabet import clean_bases
 from jaxdna.data.building import open_store
 from jaxdna.data.files import Paths, find_files
+from jaxdna.data.readers import PIECE_SIZE
 from jaxdna.data.sequences import Progress
 from jaxdna.errors import UserError
 
@@ -113,7 +115,9 @@ class Reference:
         if start >= stop:
             return ""
         if stop - start > _NEARBY:
-            return self._letters(contig.offset + start, contig.offset + stop).decode()
+            # Unpacking takes several bytes a base, so a chromosome is read in pieces.
+            edges = [*range(contig.offset + start, contig.offset + stop, PIECE_SIZE), contig.offset + stop]
+            return "".join(self._letters(*piece).decode() for piece in itertools.pairwise(edges))
         # A read costs the same for one base as for thousands, and the next request is usually close by.
         known, first, letters = self._last_read
         if known != contig or start < first or stop > first + len(letters):

@@ -49,6 +49,8 @@ class Labels(NamedTuple):
     """Where they come from, for the report."""
     of: Callable[[Variant, int], float]
     """Takes a record and the index of one of its alternative alleles."""
+    listed: int = 0
+    """How many there are, if they come from a table of their own."""
 
 
 def verdict(text: str) -> float:
@@ -87,7 +89,8 @@ class LabelColumn:
         if self.name is None:
             return None
         verdicts = {cell: verdict(cell) for cell in set(self._cells)}
-        if not all(map(math.isnan, verdicts.values())):
+        words = sum(not math.isnan(verdicts[cell]) for cell in self._cells)
+        if words > sum(bool(_NUMBER.match(cell)) for cell in self._cells):
             left_out = [
                 cell for cell, value in verdicts.items() if math.isnan(value) and not is_missing(cell)
             ]
@@ -169,10 +172,13 @@ def _joined(path: Path, column: str | None) -> Labels:
     source, known = _read_labels(path, column, by_site)
 
     def label(variant: Variant, allele: int) -> float:
-        keys = [_site(variant, allele)] if by_site else variant.id.split(";")
-        return next((known[key] for key in keys if key in known), math.nan)
+        if by_site:
+            return known.get(_site(variant, allele), math.nan)
+        # An id does not say which of several alleles its label is about.
+        ids = variant.id.split(";") if len(variant.alts) == 1 else []
+        return next((known[name] for name in ids if name in known), math.nan)
 
-    return Labels(source, label)
+    return Labels(source, label, len(known))
 
 
 def _read_labels(path: Path, column: str | None, by_site: bool) -> tuple[str, dict[Hashable, float]]:

@@ -19,8 +19,13 @@ _COLUMNS = ("#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO")
 _INFO = _COLUMNS.index("INFO")
 _BCF_MAGIC = "BCF\x02"
 _FIRST_LINE = re.compile(
-    r'\s*("?##fileformat=VCF|#CHROM\sPOS\sID\s|\S+[\t ]+[0-9]+[\t ]+\S+[\t ]+[A-Z]+[\t ]+\S)'
+    r"""\s*( "?\#\#fileformat=VCF
+          | \#CHROM\sPOS\sID\sREF\sALT(\sQUAL|\n)  # With other columns, it is a table.
+          | [^\s>@]+ [\t ]+ [0-9]+ [\t ]+ \S+ [\t ]+ [ACGTN]+ [\t ]+ \S  # A record with no header.
+    )""",
+    re.VERBOSE | re.IGNORECASE,
 )
+_QUOTED_CELL = re.compile(r'(?<![^\t])"([^\t]*)"(?=[\t\n]|$)')
 _POSITION = re.compile(r"[0-9]{1,15}")
 _CONTIG_LINE = re.compile(r"##contig=<ID=([^,>]+).*?,length=([0-9]{1,15})")
 
@@ -40,7 +45,7 @@ class Variant(NamedTuple):
     """QUAL, FILTER, INFO and all that follows, as far as the record has them."""
 
     def info(self, key: str) -> str | None:
-        entries = self.rest[2].strip('"').split(";") if len(self.rest) > 2 else []
+        entries = self.rest[2].split(";") if len(self.rest) > 2 else []
         return next((entry[len(key) + 1 :] for entry in entries if entry.startswith(f"{key}=")), None)
 
 
@@ -57,7 +62,7 @@ def read_header(path: Path) -> list[str]:
     header = []
     with contextlib.closing(_lines(path)) as lines:
         for _, line in lines:
-            if _is_header(line):
+            if line.startswith("#"):
                 header.append(line.rstrip())
             elif line.strip():
                 break
@@ -72,14 +77,14 @@ def read_vcf(path: Path) -> Iterator[Variant]:
     """The records of a plain, gzip or BGZF VCF or of a BCF, in the file's order."""
     tabs_before = 0
     for place, line in _lines(path):
-        if _is_header(line) or not line.strip():
+        if line.startswith("#") or not line.strip():
             continue
         tabs = line.count("\t")
         if tabs < tabs_before and not line.endswith("\n"):
             raise UserError(f"{path} is cut off in the middle of {place}. Copy it again.")
         tabs_before = tabs
         fields = line.rstrip().split("\t", _INFO + 1) if tabs else line.split()
-        chrom, pos, name, ref, alt = (field.strip(' "') for field in [*fields, "", "", "", ""][:5])
+        chrom, pos, name, ref, alt = (field.strip() for field in [*fields, "", "", "", ""][:5])
         if not (chrom and _POSITION.fullmatch(pos) and ref and alt):
             raise UserError(
                 f"{path}, {place}: {line.strip()[:60]!r} is not a VCF record. One starts with CHROM, POS "
@@ -88,8 +93,9 @@ def read_vcf(path: Path) -> Iterator[Variant]:
         yield Variant(chrom, int(pos), name, ref, tuple(alt.split(",")), place, tuple(fields[5:]))
 
 
-def _is_header(line: str) -> bool:
-    return line.startswith(("#", '"#'))
+def _unquoted(line: str) -> str:
+    """A spreadsheet puts quotes around each cell that holds a comma or a quote."""
+    return _QUOTED_CELL.sub(lambda cell: cell[1].replace('""', '"'), line) if '"' in line else line
 
 
 def _lines(path: Path) -> Generator[tuple[str, str], None, None]:
@@ -100,7 +106,7 @@ def _lines(path: Path) -> Generator[tuple[str, str], None, None]:
             yield from _bcf_lines(path)
         else:
             text.seek(0)
-            yield from ((f"line {number:,}", line) for number, line in enumerate(text, 1))
+            yield from ((f"line {number:,}", _unquoted(line)) for number, line in enumerate(text, 1))
 
 
 def _bcf_lines(path: Path) -> Iterator[tuple[str, str]]:

@@ -21,7 +21,8 @@ def test_plain_gzip_needs_no_index_beside_it(tmp_path):
     assert [file.name for file in folder.iterdir()] == ["genome.fa.gz"]
 
 
-def test_reads_near_and_far_give_the_same_bases():
+def test_reads_near_and_far_give_the_same_bases(monkeypatch):
+    monkeypatch.setattr("jaxdna.data.reference.PIECE_SIZE", 1000)
     contigs = {"a": dna(20_000), "b": dna(9_000)}
     genome, rng = open_reference(contigs), np.random.default_rng(0)
     for name, start, length in zip(

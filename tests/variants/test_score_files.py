@@ -49,6 +49,9 @@ FORMS = {
     "spaces": lambda: CLEAN.replace("\t", "  ").encode(),
     "five columns and no header": lambda: CLEAN.removeprefix(HEADER).replace("\t.\t.\t.", "").encode(),
     "other names": lambda: CLEAN.replace("chr1", "1").replace("chrM", "MT").encode(),
+    "through a spreadsheet": lambda: (
+        CLEAN.replace("C,CACAC,*", '"C,CACAC,*"').replace("v4.2", 'v4.2\t\t\n"##a=<b,""c"">"').encode()
+    ),
     "table": lambda: table_text(VARIANTS, ";").encode("utf-8-sig"),
 }
 
@@ -182,6 +185,14 @@ def test_measurements_give_spearman(command, by):
     assert result["spearman"] == pytest.approx(stats.spearmanr(values, scores).statistic)
 
 
+def test_labels_that_cannot_be_used_are_reported(command):
+    Path("in.vcf").write_text(CLEAN)
+    Path("labels.csv").write_text("id,label\nv7,1\nv90,0\nv103,1\nv999,0\n")
+    assert "2 of the 4 labels match no" in command(*SCORE, "out.tsv", "--labels", "labels.csv")[2]
+    Path("labels.csv").write_text("id,label\nv7,0.3\nv90,no\nv150,1.5\n")
+    assert "row 3 has 'no'" in command(*SCORE, "out.tsv", "--labels", "labels.csv")[2]
+
+
 def test_two_labels_for_one_variant_are_refused(command):
     Path("in.vcf").write_text(CLEAN)
     Path("labels.csv").write_text("id,label\nv7,1\nv90,0\nv7,0\n")
@@ -199,7 +210,9 @@ def test_a_table_of_mutants_is_compared_with_its_measurements(command):
     )
     assert read_tsv(Path("out.tsv"))[0]["id"] == "'=m0"
 
-    Path("mutants.fa").write_text("".join(f">=m{i}\n{mutant}\n" for i, mutant in enumerate(mutants)))
+    Path("mutants.fa").write_text(
+        "".join(f">=m{i} 1 of CAT gene\n{mutant}\n" for i, mutant in enumerate(mutants))
+    )
     assert scored(command, "mutants.fa", "--labels", "mutants.csv")[0]["spearman"] == result["spearman"]
 
 

@@ -12,7 +12,7 @@ from jaxdna.errors import UserError
 from jaxdna.models.base import MaskedModel
 from jaxdna.tasks.batching import OnProgress
 from jaxdna.tasks.marginals import Query, marginals
-from jaxdna.tasks.targets import Target
+from jaxdna.tasks.targets import HIDDEN, Target
 
 LONGEST_MUTANT = 100_000
 COLUMNS = {"id": str, "length": int, "pseudo_log_likelihood": float, "score": float, "rank": int}
@@ -22,8 +22,10 @@ def check_mutants(records: Iterable[Target]) -> int:
     """Refuses what would stop the work halfway. Returns the number of bases."""
     bases = 0
     for name, sequence, *_ in records:
-        if not set(sequence) & set("ACGT") or not sequence.isalpha():
-            raise UserError(f"The sequence {name!r} has masks or no known base. Give whole mutant sequences.")
+        if not sequence.strip("N"):
+            raise UserError(f"The input's record {name!r} has no known base. Fill or remove it.")
+        if HIDDEN in sequence:
+            raise UserError(f"The sequence {name!r} has a mask. Give whole mutants, or use `fill`.")
         if len(sequence) > LONGEST_MUTANT:
             raise UserError(
                 f"The sequence {name!r} has {len(sequence):,} bases, and the limit is {LONGEST_MUTANT:,}. "

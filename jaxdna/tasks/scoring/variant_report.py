@@ -55,16 +55,25 @@ class Tally:
 
     def summary(self) -> dict[str, Any]:
         statuses = dict(self._statuses.most_common())
-        for status in statuses.keys() - {OK, "unknown_contig", "outside_contig", "ref_mismatch"}:
+        for status in sorted(statuses.keys() - {OK, "unknown_contig", "outside_contig", "ref_mismatch"}):
             logger.info("%s marked %s: %s.", f"{statuses[status]:,}", status, REASONS[status])
         counts = {"records": self._records, "alleles": self._statuses.total(), "scored": self._statuses[OK]}
         result: dict[str, Any] = counts | {"status": statuses}
+        if self._labels and self._labels.listed > len(self._truth):
+            logger.warning(
+                "%s: %s of the %s labels match no scored allele. They must be spelled as in the input.",
+                *(
+                    self._labels.source,
+                    f"{self._labels.listed - len(self._truth):,}",
+                    f"{self._labels.listed:,}",
+                ),
+            )
         if self._labels and self._truth:
             from jaxdna.tasks.scoring.agreement import agreement
 
             result |= {"labels": self._labels.source} | agreement(self._truth, self._scores, self._kinds)
-        elif self._labels and self._labels.source != CLINVAR_KEY:
-            logger.warning("No scored allele has a label in %s. Are they spelled alike?", self._labels.source)
+        elif self._labels and not self._labels.listed and self._labels.source != CLINVAR_KEY:
+            logger.warning("No scored allele has a class or a number under %r.", self._labels.source)
         return result
 
 
