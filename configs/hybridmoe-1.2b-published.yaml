@@ -27,6 +27,9 @@ model:
     groups: 3
     kept_groups: 2
 
+execution:
+  unroll: true
+
 checkpoint:
   every: 100
 
@@ -36,5 +39,5 @@ log:
 
 stages:
   - name: refseq
-    data: {sources: [refseq], held_out: 0.001, length: 8192, batch: 576, micro_batch: 3}
+    data: {sources: [refseq], held_out: 0.001, length: 8192, batch: 576, micro_batch: 2}
     optimizer: {steps: 116000, learning_rate: 3.0e-4, warmup_steps: 500}

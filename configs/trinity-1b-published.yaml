@@ -30,6 +30,7 @@ stages:
   - name: prokaryotes
     data: {sources: [prokaryotes], length: 8192, batch: 128}
     optimizer: {steps: 100000, learning_rate: 3.0e-4}
+    execution: {unroll: true}
 
   - name: eukaryotes
     data:

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+import cloudpickle
+
 from jaxdna.errors import UserError
 
 # JAX reads these once, and the caller's own JAX may be using a GPU or an interpreter.
@@ -37,7 +39,7 @@ def plan(
     """
     registry = sys.modules.get("jaxdna.models")
     request = {
-        "config": dict(config) if isinstance(config, Mapping) else config,
+        "config": dict(config) if isinstance(config, Mapping) else os.fspath(config),
         "devices": str(devices),
         "overrides": dict(overrides or {}),
         "architectures": registry.ARCHITECTURES if registry else {},
@@ -65,7 +67,8 @@ def plan(
 def _ask(compiler: subprocess.Popen[bytes], request: Mapping[str, Any]) -> dict[str, Any] | None:
     assert compiler.stdin and compiler.stdout
     with compiler.stdin:
-        compiler.stdin.write(json.dumps(request, default=str).encode())
+        # An architecture that a script has registered cannot be imported by name.
+        cloudpickle.dump(request, compiler.stdin)
     for reply in (json.loads(line) for line in compiler.stdout if line.startswith(b'{"')):
         if "refusal" in reply:
             raise UserError(reply["refusal"])

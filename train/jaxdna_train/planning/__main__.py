@@ -1,7 +1,8 @@
-"""The process in which `jaxdna.plan` compiles. It reads one JSON request, and prints a JSON reply a line."""
+"""The process in which `jaxdna.plan` compiles. It reads its caller's request, and prints a JSON reply a line."""
 
 import json
 import logging
+import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -78,7 +79,7 @@ class _Relay(logging.Handler):
 
 
 def main() -> None:
-    request = json.load(sys.stdin)
+    request = pickle.load(sys.stdin.buffer)
     ARCHITECTURES.update(request["architectures"])
     for logger in map(logging.getLogger, ("jaxdna", "jaxdna_train")):
         logger.addHandler(_Relay())
