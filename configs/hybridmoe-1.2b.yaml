@@ -25,9 +25,12 @@ model:
 
 data:
   batch: 576
-  micro_batch: 1
+  micro_batch: 2
 
 optimizer:
   steps: 116000
   learning_rate: 3.0e-4
   warmup_steps: 500
+
+execution:
+  unroll: true

@@ -16,7 +16,7 @@ seed: 1337
 
 data:
   batch: 512
-  micro_batch: 8
+  micro_batch: 16
 
 optimizer:
   steps: 10000

@@ -16,3 +16,6 @@ optimizer:
   steps: 100000
   learning_rate: 3.0e-4
   warmup: 0.02
+
+execution:
+  unroll: true

@@ -19,6 +19,9 @@ data:
 optimizer:
   warmup: 0.02
 
+execution:
+  unroll: true
+
 # Each step takes about a million bases.
 stages:
   - name: prokaryotes

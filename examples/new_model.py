@@ -18,7 +18,7 @@ from jaxdna.layers.execution import Execution
 from jaxdna.layers.experts import ExpertsConfig, MixtureOfExperts
 from jaxdna.layers.linear import Embedding, Linear
 from jaxdna.layers.mamba import BiMamba
-from jaxdna.layers.norms import RMSNorm
+from jaxdna.layers.norms import Norm
 from jaxdna.layers.padding import left_align
 from jaxdna.layers.repeat import repeat
 from jaxdna.models import register
@@ -43,8 +43,8 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x, valid):
         mix = BiMamba(self.execution, state_size=16, head_width=32, std=0.1, output_std=0.1)
-        x += mix(RMSNorm(1e-5)(x), jnp.where(valid, 0, PADDING)).astype(x.dtype)
-        update, _ = MixtureOfExperts(self.config.experts, self.execution)(RMSNorm(1e-5)(x), valid)
+        x += mix(Norm(1e-5)(x), jnp.where(valid, 0, PADDING)).astype(x.dtype)
+        update, _ = MixtureOfExperts(self.config.experts, self.execution)(Norm(1e-5)(x), valid)
         x += update.astype(x.dtype)
         return x, x if self.keep_output else None
 
@@ -62,7 +62,7 @@ class MambaMoE(MaskedModel):
         x, valid = Embedding(vocabulary, config.width, std=0.5)(ids), ids != self.tokenizer.pad_id
         block = Block(config, self.execution, keep_layers, parent=None)
         x, layers = repeat(self, "blocks", block, config.layers, self.execution, x, valid)
-        hidden = restore(RMSNorm(1e-5)(x))
+        hidden = restore(Norm(1e-5)(x))
         return ModelOutput(
             logits=Linear(vocabulary, Execution(dtype="float32"))(hidden),
             hidden=hidden,

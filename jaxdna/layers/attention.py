@@ -4,7 +4,8 @@ import flax.linen as nn
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
-from jaxdna.layers.linear import Linear, Matrix, project_each
+from jaxdna.layers.linear import Linear, Matrix
+from jaxdna.layers.products import project_each
 from jaxdna.layers.rotary import rotate
 from jaxdna_kernels.attention import Radius, attention
 

@@ -90,7 +90,7 @@ class MixtureOfExperts(nn.Module):
         self, x: Float[Array, "... width"], valid: Bool[Array, "..."]
     ) -> tuple[Float[Array, "... width"], Int[Array, "... per_token"]]:
         config, width = self.config, x.shape[-1]
-        logits = Linear(config.routed, Execution(dtype="float32"), self.std, name="router")(x)
+        logits = Linear(config.routed, self.execution, self.std, precise=True, name="router")(x)
         bias = self.variable("router", "bias", jnp.zeros, config.routed, jnp.float32).value
         chosen, weights = route(logits, bias, config)
         chosen = jnp.where(valid[..., None], chosen, NOWHERE)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
-from jaxdna.layers.linear import project
+from jaxdna.layers.products import project
 from jaxdna_kernels.activations import exact_gelu
 
 

@@ -10,8 +10,9 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from jaxdna.config import Config
 from jaxdna.layers.execution import Execution
-from jaxdna.layers.linear import Linear, Matrix, project_each
+from jaxdna.layers.linear import Linear, Matrix
 from jaxdna.layers.norms import Norm
+from jaxdna.layers.products import project_each
 from jaxdna.layers.rotary import rotate
 from jaxdna_kernels.attention import attention
 
@@ -76,11 +77,12 @@ class LatentAttention(nn.Module):
         down += matrices("key_value_down", width, 1, config.key_value_rank, config.rotary_width)
         query_latent, latent, rotary_key = project_each(x, down, self.execution)
         (query,) = expand(query_latent, "query", config.plain_width + config.rotary_width)
-        plain_query, rotary_query = jnp.split(query, [config.plain_width], axis=-1)
         plain_key, value = expand(latent, "key_value", config.plain_width, config.value_width)
-        shared_key = jnp.broadcast_to(turn(rotary_key[:, :, None]), rotary_query.shape)
+        shared_key = jnp.broadcast_to(
+            turn(rotary_key[:, :, None]), (*plain_key.shape[:3], config.rotary_width)
+        )
         mixed = attention(
-            jnp.concatenate([plain_query, turn(rotary_query)], axis=-1),
+            turn(query, start=config.plain_width),
             jnp.concatenate([plain_key, shared_key], axis=-1),
             value,
             segment_ids=segment_ids,

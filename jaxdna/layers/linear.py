@@ -1,7 +1,7 @@
 """Projections: float32 parameters, applied in the compute type."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -9,28 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdna.layers.execution import Execution
+from jaxdna.layers.products import project, project_each
 
 
 def uniform(bound: float) -> Callable[..., Array]:
     """An initialiser between `-bound` and `bound`."""
     return lambda key, shape: jax.random.uniform(key, shape, minval=-bound, maxval=bound)
-
-
-def project(x: Float[Array, "... i"], kernel: Float[Array, "i o"], execution: Execution) -> Array:
-    dtype = execution.compute_dtype
-    rows = x.astype(dtype).reshape(-1, x.shape[-1])
-    product = jnp.dot(rows, kernel.astype(dtype), precision=execution.precision)
-    return product.reshape(*x.shape[:-1], kernel.shape[-1])
-
-
-def project_each(x: Float[Array, "... i"], kernels: Sequence[Array], execution: Execution) -> list[Array]:
-    """`project` by each of `kernels`."""
-    rows, products = x.astype(execution.compute_dtype).reshape(-1, x.shape[-1]), []
-    for kernel in kernels:
-        # The copy costs nothing. It orders the sum of the gradients so that each matmul adds to the last.
-        own, rows = rows, jnp.copy(rows)
-        products.append(project(own, kernel, execution).reshape(*x.shape[:-1], kernel.shape[-1]))
-    return products
 
 
 class Matrix(nn.Module):
@@ -49,11 +33,13 @@ class Linear(nn.Module):
     features: int
     execution: Execution
     std: float = 0.02
+    precise: bool = False
+    """Whether it is applied in float32 whatever the compute type, as routers and logits are."""
 
     @nn.compact
     def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
         kernel = self.param("kernel", nn.initializers.normal(self.std), (x.shape[-1], self.features))
-        return project(x, kernel, self.execution)
+        return project(x, kernel, self.execution, self.precise)
 
 
 class SplitLinear(nn.Module):
@@ -89,9 +75,10 @@ class Embedding(nn.Module):
     vocabulary: int
     width: int
     std: float = 0.02
+    execution: Execution = Execution(dtype="float32")
 
     @nn.compact
     def __call__(self, ids: Array) -> Float[Array, "... width"]:
         table = self.param("embedding", nn.initializers.normal(self.std), (self.vocabulary, self.width))
         # With so few ids a look-up's gradient is a scatter that serialises; a product's is a matmul.
-        return jnp.dot(nn.one_hot(ids, self.vocabulary, dtype=table.dtype), table, precision="highest")
+        return project(nn.one_hot(ids, self.vocabulary), table, self.execution, precise=True)

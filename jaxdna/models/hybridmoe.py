@@ -115,7 +115,11 @@ class HybridMoE(MaskedModel):
         valid = ids != self.tokenizer.pad_id
         # No row matches `PADDING`, so the pad id's row gets no gradient.
         embed = Embedding(
-            self.tokenizer.vocabulary_size, config.width, std=config.initial_std, name="embedding"
+            self.tokenizer.vocabulary_size,
+            config.width,
+            config.initial_std,
+            self.execution,
+            name="embedding",
         )
         x = embed(jnp.where(valid, ids, PADDING))
         layers: dict[int, Array] = {}
@@ -127,7 +131,7 @@ class HybridMoE(MaskedModel):
                 layers |= dict(zip(numbers, outputs, strict=True))
 
         hidden = Norm(config.norm_epsilon, name="final_norm")(x)
-        head = Linear(self.tokenizer.vocabulary_size, Execution(dtype="float32"), name="head")
+        head = Linear(self.tokenizer.vocabulary_size, self.execution, precise=True, name="head")
         routing = zip(config.stacks[SPARSE], chosen[SPARSE], strict=True)
         return ModelOutput(
             logits=restore(head(hidden)),

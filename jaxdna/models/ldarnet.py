@@ -113,7 +113,7 @@ class Stage(_Part):
 
         encoded, encoder_layers = stack(layouts[0], name="encoder")(x, segment_ids, positions)
         if config.boundaries == "learned":
-            probability = BoundaryRouter(name="router")(encoded, positions == 0)
+            probability = BoundaryRouter(self.execution, name="router")(encoded, positions == 0)
             weights = jnp.clip(probability, *WEIGHT_LIMITS)
         else:
             probability = weights = (positions % int(config.compression) == 0).astype(jnp.float32)
@@ -186,7 +186,7 @@ class LDARNet(MaskedModel):
         ids = jnp.pad(ids, [(0, 0), (0, -length % config.fold)], constant_values=pad_id)
         segment_ids = jnp.where(ids[:, :: config.fold] == pad_id, PADDING, 0)
         positions = jax.lax.broadcasted_iota(jnp.int32, segment_ids.shape, 1)
-        embed = Embedding(vocabulary, base_width, config.embedding_std, name="embedding")
+        embed = Embedding(vocabulary, base_width, config.embedding_std, self.execution, name="embedding")
         if config.groove_sizes:
             fusion = GrooveFusion(config.groove_sizes, self.execution, name="groove_fusion")
             x = fusion(jnp.where(ids == pad_id, PADDING, ids), embed(jnp.arange(vocabulary)))
@@ -200,7 +200,7 @@ class LDARNet(MaskedModel):
             return states if config.fold == 1 else states.reshape(batch, -1, base_width)
 
         hidden = unfold(output.hidden)
-        logits = Linear(vocabulary, Execution(dtype="float32"), name="head")(hidden)
+        logits = Linear(vocabulary, self.execution, precise=True, name="head")(hidden)
         return ModelOutput(
             logits=restore(logits),
             hidden=restore(hidden),

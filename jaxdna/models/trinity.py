@@ -16,9 +16,10 @@ from jaxdna.layers.attention import SelfAttention
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.feed_forward import GatedFeedForward
 from jaxdna.layers.groove_fusion import GrooveFusion
-from jaxdna.layers.linear import Embedding, Linear, project
+from jaxdna.layers.linear import Embedding, Linear
 from jaxdna.layers.norms import Norm
 from jaxdna.layers.padding import left_align
+from jaxdna.layers.products import project
 from jaxdna.layers.repeat import repeat
 from jaxdna.models.base import MaskedModel, ModelConfig, ModelOutput
 from jaxdna_kernels.attention import visible_pairs
@@ -105,7 +106,7 @@ class Encoder(nn.Module):
         config = self.config
         valid = ids != BASE_TOKENIZER.pad_id
         # A unit scale puts Groove Fusion's GELUs in their curved range from the first step.
-        embed = Embedding(BASE_TOKENIZER.vocabulary_size, config.width, std=1.0, name="embedding")
+        embed = Embedding(BASE_TOKENIZER.vocabulary_size, config.width, 1.0, self.execution, name="embedding")
         if config.groove_fusion:
             fusion = GrooveFusion(GROOVE_SIZES, self.execution, name="groove_fusion")
             x = fusion(jnp.where(valid, ids, PADDING), embed(jnp.arange(embed.vocabulary)))
@@ -150,7 +151,7 @@ class TrinityDNA(MaskedModel):
             )
         hidden = restore(hidden)
         return ModelOutput(
-            logits=Linear(self.tokenizer.vocabulary_size, Execution(dtype="float32"), name="head")(hidden),
+            logits=Linear(self.tokenizer.vocabulary_size, self.execution, precise=True, name="head")(hidden),
             hidden=hidden,
             layers={
                 f"layer.{i}": restore(x[:: len(strands)])

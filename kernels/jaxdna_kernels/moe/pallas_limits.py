@@ -6,7 +6,7 @@ from jaxdna_kernels import pallas_support
 from jaxdna_kernels.backends import Backend, BackendError, Kernel
 
 SIZE_MULTIPLE = 256
-FEWEST_ROWS = 1 << 40
+FEWEST_ROWS = 4096
 """Below this the kernels save less than they take to compile."""
 
 

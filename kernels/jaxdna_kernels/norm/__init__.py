@@ -33,7 +33,7 @@ def add_and_normalise(
     """
     chex.assert_equal_shape([x for x in (stream, added) if x is not None])
     chex.assert_shape([x for x in (scale, bias) if x is not None], stream.shape[-1:])
-    chosen = KERNEL.choose(backend, "xla")
+    chosen = KERNEL.choose(backend)
     module = importlib.import_module(f"{__name__}.{_MODULES[chosen if stream.size else 'xla']}")
     return module.add_and_normalise(stream, added, scale, bias, epsilon, jnp.dtype(dtype))
 

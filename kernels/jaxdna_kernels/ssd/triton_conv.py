@@ -14,6 +14,7 @@ from jaxdna_kernels.ssd.tiles import tiles
 from jaxdna_kernels.triton_launch import launch
 
 TAPS = 4
+SHORTEST_STRIP = 32
 
 
 @triton.jit
@@ -75,13 +76,13 @@ def _reversed(window: tl.tuple) -> tuple:
 
 @triton.jit
 def _start(
-    x: tl.tensor, runs: tl.tensor, total: int,
-    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr,
+    x: tl.tensor, runs: tl.tensor, total: int, steps: int,
+    WIDTH: tl.constexpr, STRIPS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> tuple:  # fmt: skip
     """This program's channels, its strips' first rows, and the windows just before those."""
     blocks: tl.constexpr = (WIDTH + CHANNELS - 1) // CHANNELS
     columns = (tl.program_id(0) % blocks * CHANNELS + tl.arange(0, CHANNELS))[None, :]
-    first = ((tl.program_id(0) // blocks * STRIPS + tl.arange(0, STRIPS)).to(tl.int64) * STEPS)[:, None]
+    first = ((tl.program_id(0) // blocks * STRIPS + tl.arange(0, STRIPS)).to(tl.int64) * steps)[:, None]
     rows = _load_group(x, first - 4, columns, total, WIDTH, 4)
     window = rows[0].to(tl.float32), rows[1].to(tl.float32), rows[2].to(tl.float32), rows[3].to(tl.float32)
     return columns, first, window, _load_group_runs(runs, first - 4, total, 4)
@@ -106,16 +107,16 @@ def _silu(total: tl.tensor, run: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def convolve(
-    x: tl.tensor, filters: tl.tensor, runs: tl.tensor, total: int, y: tl.tensor,
-    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr,
+    x: tl.tensor, filters: tl.tensor, runs: tl.tensor, total: int, steps: int, y: tl.tensor,
+    WIDTH: tl.constexpr, STRIPS: tl.constexpr, CHANNELS: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    columns, first, window, window_runs = _start(x, runs, total, WIDTH, STRIPS, STEPS, CHANNELS)
+    columns, first, window, window_runs = _start(x, runs, total, steps, WIDTH, STRIPS, CHANNELS)
     forward, reverse = (
         _load_filter(filters, columns, WIDTH),
         _load_filter(filters + 5 * WIDTH, columns, WIDTH),
     )
-    for step in range(0, STEPS, GROUP):
+    for step in range(0, steps, GROUP):
         inputs = _load_group(x, first + step, columns, total, WIDTH, GROUP)
         input_runs = _load_group_runs(runs, first + step, total, GROUP)
         for k in tl.static_range(GROUP):
@@ -155,12 +156,12 @@ def _pull_back(
 
 @triton.jit
 def convolve_backward(
-    x: tl.tensor, filters: tl.tensor, runs: tl.tensor, dy: tl.tensor, total: int,
+    x: tl.tensor, filters: tl.tensor, runs: tl.tensor, dy: tl.tensor, total: int, steps: int,
     dx: tl.tensor, d_filters: tl.tensor,
-    WIDTH: tl.constexpr, STRIPS: tl.constexpr, STEPS: tl.constexpr, CHANNELS: tl.constexpr,
+    WIDTH: tl.constexpr, STRIPS: tl.constexpr, CHANNELS: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    columns, first, window, window_runs = _start(x, runs, total, WIDTH, STRIPS, STEPS, CHANNELS)
+    columns, first, window, window_runs = _start(x, runs, total, steps, WIDTH, STRIPS, CHANNELS)
     forward, reverse = (
         _load_filter(filters, columns, WIDTH),
         _load_filter(filters + 5 * WIDTH, columns, WIDTH),
@@ -170,7 +171,7 @@ def convolve_backward(
     d_forward, d_reverse = (zero, zero, zero, zero, zero), (zero, zero, zero, zero, zero)
     dy_reverse = dy + tl.cast(total, tl.int64) * WIDTH
     # A position's gradient is whole once it leaves the window, three steps after it came.
-    for step in range(0, STEPS + 3, GROUP):
+    for step in range(0, steps + 3, GROUP):
         inputs = _load_group(x, first + step, columns, total, WIDTH, GROUP)
         input_runs = _load_group_runs(runs, first + step, total, GROUP)
         ahead = _load_group(dy, first + step, columns, total, WIDTH, GROUP)
@@ -178,18 +179,18 @@ def convolve_backward(
         for k in tl.static_range(GROUP):
             window, window_runs = _slide(window, inputs[k].to(tl.float32)), _slide(window_runs, input_runs[k])
             pending, d_forward = _pull_back(
-                forward, window, window_runs, ahead[k], _slide(pending, zero), d_forward, step < STEPS
+                forward, window, window_runs, ahead[k], _slide(pending, zero), d_forward, step < steps
             )
             pending, d_reverse = _pull_back(
                 reverse, _reversed(window), _reversed(window_runs), behind[k], _reversed(pending), d_reverse,
-                step < STEPS,
+                step < steps,
             )  # fmt: skip
             pending, done = _reversed(pending), step + k - 3
             _store(
                 dx,
                 first + done,
                 columns,
-                (first + done < total) & (done >= 0) & (done < STEPS),
+                (first + done < total) & (done >= 0) & (done < steps),
                 pending[0],
                 WIDTH,
             )
@@ -208,9 +209,12 @@ def conv(x: Array, kernel: Array, bias: Array, runs: Array) -> Array:
 def _plan(kernel: str, x: Array, runs: Array) -> tuple[int, dict]:
     """The number of row blocks, and the arguments that both launches share."""
     tile = tiles(kernel, x.dtype)
-    blocks = triton.cdiv(runs.size + TAPS - 1, tile["STRIPS"] * tile["STEPS"])
-    grid = [blocks * triton.cdiv(x.shape[-1], tile["CHANNELS"])]
-    return blocks, {"grid": grid, "integers": [runs.size], "WIDTH": x.shape[-1], **tile}
+    rows, across = runs.size + TAPS - 1, triton.cdiv(x.shape[-1], tile["CHANNELS"])
+    # Strips are shorter where long ones would leave the card idle, though each has a start-up to pay.
+    steps = min(tile.pop("steps"), max(SHORTEST_STRIP, rows * across // tile.pop("programs")))
+    steps -= steps % tile["GROUP"]
+    blocks = triton.cdiv(rows, tile["STRIPS"] * steps)
+    return blocks, {"grid": [blocks * across], "integers": [runs.size, steps], "WIDTH": x.shape[-1], **tile}
 
 
 @jax.custom_vjp

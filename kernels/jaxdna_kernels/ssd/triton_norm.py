@@ -54,13 +54,13 @@ def gated_norm_backward(
     y: tl.tensor, gate: tl.tensor, scale: tl.tensor, d_out: tl.tensor, total: int,
     dy: tl.tensor, d_gate: tl.tensor, d_scale: tl.tensor,
     WIDTH: tl.constexpr, EPSILON: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    STEPS: tl.constexpr, STAGES: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     scales = _half_scales(scale, WIDTH, BLOCK)
     second = tl.cast(total, tl.int64) * WIDTH
     forward_sum, reverse_sum = tl.zeros((ROWS, BLOCK), tl.float32), tl.zeros((ROWS, BLOCK), tl.float32)
-    for step in tl.range(STEPS, num_stages=STAGES):
-        cells, inside = row_cells((tl.program_id(0) * STEPS + step) * ROWS, total, WIDTH, ROWS, BLOCK)
+    for first in tl.range(tl.program_id(0) * ROWS, total, tl.num_programs(0) * ROWS, num_stages=STAGES):
+        cells, inside = row_cells(first, total, WIDTH, ROWS, BLOCK)
         logit = tl.load(gate + cells, inside, other=0.0).to(tl.float32)
         d_result = tl.load(d_out + cells, inside, other=0.0).to(tl.float32)
         forward = tl.load(y + cells, inside, other=0.0).to(tl.float32)
@@ -88,7 +88,7 @@ def _plan(kernel: str, gate: Array, epsilon: float) -> dict:
     rows, total = max(1, elements // block), gate.size // width
     # A row wider than the tile gets more warps, so that a thread's share stays the same.
     tile["num_warps"] = min(16, tile["num_warps"] * max(1, block // elements))
-    grid = [triton.cdiv(total, rows * tile.get("STEPS", 1))]
+    grid = [min(triton.cdiv(total, rows), tile.pop("programs", total))]
     return {
         "grid": grid,
         "integers": [total],

@@ -43,7 +43,7 @@ def _states(x: Array, b: Array, leaving: Array, carry: Array, transposed: bool) 
     """
     _, batch, chunks, heads, chunk = leaving.shape
     walkers = 2 * batch * heads
-    span = triton.cdiv(chunks, triton.cdiv(tiles("scan", x.dtype)["programs"], walkers))
+    span = triton.cdiv(chunks, max(1, tiles("scan", x.dtype)["programs"] // walkers))
     spans = triton.cdiv(chunks, span)
 
     def walk(span_states: Array, count: int, dtype: jnp.dtype, summarise: bool) -> Array:
