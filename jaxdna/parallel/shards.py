@@ -12,6 +12,7 @@ import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
+from jaxdna.compiling import COMPILER_OPTIONS
 from jaxdna.parallel.placement import fill_rows, padded_rows
 from jaxdna.parallel.rules import AXES, AnyMesh, axes_of, row_axes, stored_specs, working_specs
 
@@ -62,10 +63,12 @@ def map_rows(
     """`function(module, variables, *rows)`, jitted, for results with one row for each row of the input."""
     # Two equal partials are not equal to `jit`, which would compile for each.
     bound = functools.partial(function, module)
-    return _map_rows(bound.func, bound.args, tuple(bound.keywords.items()), mesh, variables, rows)
+    # A `jit` that has compiler options of its own could not run inside ours.
+    plain = bound.func.__wrapped__ if isinstance(bound.func, jax.stages.Wrapped) else bound.func  # type: ignore[attr-defined]
+    return _map_rows(plain, bound.args, tuple(bound.keywords.items()), mesh, variables, rows)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3), compiler_options=COMPILER_OPTIONS)
 def _map_rows(
     function: Callable[..., PyTree], first: tuple, named: tuple, mesh: AnyMesh, variables: PyTree, rows: tuple
 ) -> PyTree:
@@ -73,7 +76,7 @@ def _map_rows(
     return on_shards(lambda *arrays: (bound(*arrays), None), mesh, variables, *rows)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=COMPILER_OPTIONS)
 def sum_rows(
     function: Callable[..., PyTree], mesh: AnyMesh, module: Hashable, variables: PyTree, *rows: PyTree
 ) -> PyTree:

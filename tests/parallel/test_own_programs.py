@@ -12,6 +12,7 @@ import pytest
 from jax import P
 from jax.sharding import Mesh, NamedSharding
 
+from jaxdna.compiling import COMPILER_OPTIONS
 from jaxdna.models import ldarnet
 from jaxdna.parallel import batch_sharding, local_mesh, map_rows, place, sum_rows, with_shardings
 from jaxdna_kernels.backends import Gpu, assume_gpu
@@ -59,6 +60,7 @@ def test_split_experts_work_under_vmap_and_grad():
     chex.assert_trees_all_close(*jax.device_get((found, function(variables, ids))), rtol=1e-3, atol=1e-5)
 
 
+@functools.partial(jax.jit, static_argnums=0, static_argnames="scale", compiler_options=COMPILER_OPTIONS)
 def scaled_logits(module, variables, ids, *, scale):
     assert len(ids) == 2, "each device sees only its own rows"
     return scale * module.apply(variables, ids).logits

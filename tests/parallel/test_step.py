@@ -52,7 +52,7 @@ def noisy_regression(module, variables, batch, keys):
 
 
 def with_momentum(rate):
-    return optax.sgd(rate / 1000, momentum=0.9)
+    return optax.sgd(rate / 20, momentum=0.9)
 
 
 def is_bias(path):

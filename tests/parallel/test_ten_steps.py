@@ -82,7 +82,7 @@ def test_ten_steps_on_xla(name, shape, micro_batches, remat):
 @on_devices(8)
 def test_ten_steps_through_triton(name, shape):
     # The interpreter's time goes with the steps that a program walks, and these rows are short.
-    brief = {"STEPS": 4, "STRIPS": 16}
+    brief = {"steps": 4, "STRIPS": 16}
     table = {
         kernel: {key: brief.get(key, size) for key, size in tile.items()}
         for kernel, tile in tiles.FLOAT32.items()
