@@ -92,7 +92,8 @@ def _cure(stage: Stage, mesh: Mesh, share_to_keep: float) -> str:
 
 
 def _mesh_cures(mesh: Mesh) -> list[str]:
-    return ["split the optimiser's state over all devices (--set mesh.data=1)"] * (mesh.shape["data"] > 1)
+    options = f"--set mesh.data=1 --set mesh.expert={mesh.shape['expert']}"
+    return [f"split the optimiser's state over all devices ({options})"] if mesh.shape["data"] > 1 else []
 
 
 def _cgroup_limits() -> Iterator[int]:

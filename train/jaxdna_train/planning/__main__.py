@@ -1,4 +1,4 @@
-"""The process in which `jaxdna.plan` compiles. It reads its caller's request, and prints a JSON reply a line."""
+"""The process in which `jaxdna.plan` compiles. It reads one request, and prints a JSON reply a line."""
 
 import json
 import logging

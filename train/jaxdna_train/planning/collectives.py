@@ -107,7 +107,7 @@ def first_group(attributes: str, devices: int) -> tuple[int, ...]:
     if iota := re.search(rf"replica_groups=\[\d+,(\d+)\]<={_IOTA}", attributes):
         return tuple(_iota(iota[2], iota[3])[: int(iota[1])].tolist())
     if mesh := re.search(r"replica_groups=mesh\[(.*?)\](?:, device_ids=\((.*?)\))? \{(.*?)\}", attributes):
-        return _group_along_axes(*mesh.groups(), devices=devices)
+        return _group_along_axes(mesh[1], mesh[2], mesh[3], devices)
     if pairs := re.search(r"source_target_pairs=\{(\{.*?\})\}", attributes):
         return max(map(_numbers, pairs[1].split("},{")), key=lambda pair: abs(pair[0] - pair[1]))
     return tuple(range(devices))
