@@ -90,6 +90,7 @@ SEQUENCES = {
         "in.fq": "".join(f"@{name} x\n{bases}\n+\n{'@' * len(bases)}\n" for name, bases in r)
     },
     "genbank": lambda r: {"in.gb": _genbank(r)},
+    "gff3 with fasta": lambda r: {"in.gff": "##gff-version 3\n##FASTA\n" + fasta_text(r)},
     "2bit": lambda r: {"in.2bit": _two_bit(r)},
     "parquet shards": lambda r: {
         f"in/{name}.parquet": _parquet(id=[one[0][0]], sequence=[one[0][1]]) for name, one in _shards(r)
