@@ -19,8 +19,8 @@ from jaxdna.tasks.genes.network import GENE_HEAD
 from jaxdna.tasks.genes.scanning import scan
 from jaxdna.tasks.genes.writing import Gene
 
-LONGEST_CONTIG = 50_000_000
-"""Three times the longest prokaryotic chromosome known."""
+LONGEST_CONTIG = 32_000_000
+"""About twice the longest prokaryotic chromosome known."""
 
 
 def require_gene_head(head: Head | None) -> Head:

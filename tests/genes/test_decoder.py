@@ -116,3 +116,20 @@ def test_a_known_gene_pairs_with_one_found_gene_only():
 def test_genes_match_across_the_origin():
     scores = score_genes([Span("c", 10, 400, "+")], [Span("c", 980, 1400, "+")], {"c": 1000})
     assert [x["f1"] for x in scores.values()] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("examples", "start"), [(0, 0), (300, 30)])
+def test_a_genomes_own_binding_site_settles_a_close_call(examples, start):
+    """Each gene has a rival start 30 bases before its own. The network leans to the last one's rival."""
+    random = np.random.default_rng(0)
+    filler = ["".join(random.choice(list("AC"), 9)) for _ in range(2 * examples + 2)]
+    units = [
+        f"{filler[i]}ACCACCTAAATG{filler[-i - 1]}CCCAGGAGGTCACAC".ljust(48, "C") + random_gene(random, 40)
+        for i in range(examples + 1)
+    ]
+    size, text = len(units[0]), "".join(units)
+    genes = [Span("c", i + 48, i + size, "+") for i in range(0, len(text), size)]
+    scores = true_scores(text, genes)
+    scores[0, 1, 18::size] = -4
+    scores[0, 1, [genes[-1].start - 30, genes[-1].start]] = 0.1, -0.1
+    assert spans(decoded(text, scores))[-1].start == genes[-1].start - 30 + start

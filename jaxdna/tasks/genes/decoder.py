@@ -6,27 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxdna.data.codons import Bases, GeneticCode, reverse_complement
+from jaxdna.data.codons import GeneticCode, reverse_complement
 from jaxdna.tasks.genes.frames import Candidates, Molecule, find_candidates, sigmoid
+from jaxdna.tasks.genes.starts import fit_motif, motif_scores
 
 LONGEST_OVERLAP = 120
 _LONGEST_GENE = 100_000
 """That may cross the origin."""
-_FLOOR = 1e-9
 
-
-class Weights(NamedTuple):
-    """The decoder's constants, chosen on genera that the network had not seen."""
-
-    coding_for_start: float = 0.0
-    coding: float = 0.5
-    stop: float = 0.5
-    start: float = 0.0
-    length: float = 0.0
-    bias: float = 0.0
-
-
-WEIGHTS = Weights()
+# Chosen on the genomes that the first stage of jaxdna-genes' training holds out.
+_MOTIF_WEIGHT = 0.4
+_STOP_WEIGHT, _CODING_WEIGHT, _START_WEIGHT, _LENGTH_WEIGHT, _BIAS = 0.3, 0.2, 0.5, 0.6, 0.6
+_THRESHOLD = 0.6
 
 
 class Calls(NamedTuple):
@@ -44,62 +35,62 @@ class Calls(NamedTuple):
         return Calls(*(field[chosen] for field in self))
 
 
-def best_starts(candidates: Candidates, weights: Weights) -> tuple[Candidates, NDArray, NDArray]:
-    """Each frame's best candidate, its share of the frame's probability, and that probability."""
-    frame = np.cumsum(np.diff(candidates.stop, prepend=-1) != 0) - 1
-    firsts = np.flatnonzero(np.diff(frame, prepend=-1))
-    score = np.log(candidates.start_probability + _FLOOR) + weights.coding_for_start * candidates.coding_score
-    best = np.lexsort((-score, frame))[firsts]
-    share = 1 / np.bincount(frame, np.exp(score - score[best][frame]))
-    return candidates.take(best), share, np.bincount(frame, candidates.start_probability)
+def decode(scored: Iterable[tuple[Molecule, NDArray]], code: GeneticCode) -> Iterator[tuple[Molecule, Calls]]:
+    """The genes of each molecule of one genome, given the scores from `scan`."""
+    molecules, strands = [], []
+    for molecule, scores in scored:
+        # A circle is read as a line that goes on past both its ends.
+        turn = _turn(molecule)
+        bases = np.pad(molecule.bases, turn, "wrap")
+        for own, own_scores in zip((bases, reverse_complement(bases)), scores, strict=True):
+            strands.append(find_candidates(own, np.pad(own_scores, [(0, 0), (turn, turn)], "wrap"), code))
+        molecules.append(molecule)
+    if not molecules:
+        return
+    motif = fit_motif(Candidates(*map(np.concatenate, zip(*strands, strict=True))))
+    for molecule, forward, reverse in zip(molecules, strands[::2], strands[1::2], strict=True):
+        length = len(molecule.bases) + 2 * _turn(molecule)
+        both = _best_of_each_frame(forward, motif), _mirrored(_best_of_each_frame(reverse, motif), length)
+        calls = Calls(*map(np.concatenate, zip(*both, strict=True)))
+        calls = calls.take(calls.probability > _THRESHOLD)
+        calls = calls.take(consistent(calls.start, calls.stop, calls.probability - _THRESHOLD))
+        yield molecule, _once_around(calls, molecule) if molecule.is_circular else calls
 
 
-def evidence(best: Candidates, mass: NDArray) -> NDArray:
-    codons = (best.stop - best.start) / 3
-    return np.stack(
-        [
-            best.coding_score / codons,
-            best.stop_score,
-            np.log(mass + 1e-4),
-            np.log(codons / 100),
-            np.ones(len(mass)),
-        ],
-        1,
+def _best_of_each_frame(candidates: Candidates, motif: NDArray) -> Calls:
+    shares = candidates.shares(
+        np.log(candidates.start_probability) + _MOTIF_WEIGHT * motif_scores(candidates, motif)
+    )
+    chosen = np.lexsort((-shares, candidates.frames))[candidates.is_first]
+    best = candidates.take(chosen)
+    log_odds = (
+        _STOP_WEIGHT * best.stop_score
+        + _CODING_WEIGHT * best.coding_score
+        + _START_WEIGHT * np.log(np.bincount(candidates.frames, candidates.start_probability) + 1e-4)
+        + _LENGTH_WEIGHT * np.log((best.stop - best.start) / 300)
+        + _BIAS
+    )
+    is_reverse = np.zeros(len(chosen), bool)
+    return Calls(
+        best.start, best.stop, is_reverse, best.open_start, best.open_stop, sigmoid(log_odds), shares[chosen]
     )
 
 
-def decode(
-    scored: Iterable[tuple[Molecule, NDArray]], code: GeneticCode, weights: Weights = WEIGHTS
-) -> Iterator[tuple[Molecule, Calls]]:
-    """The genes of each molecule that `scan` has scored."""
-    for molecule, scores in scored:
-        length = len(molecule.bases)
-        turn = min(length, _LONGEST_GENE) * molecule.is_circular
-        bases, scores = (
-            np.pad(molecule.bases, turn, "wrap"),
-            np.pad(scores, [(0, 0), (0, 0), (turn, turn)], "wrap"),
-        )
-        calls = _decode_line(bases, scores, code, weights)
-        if molecule.is_circular:
-            end = np.where(calls.is_reverse, calls.start, calls.stop - 1) - turn
-            calls = calls.take((end >= 0) & (end < length) & (calls.stop - calls.start <= length))
-            start = (calls.start - turn) % length
-            calls = calls._replace(start=start, stop=start + calls.stop - calls.start).take(np.argsort(start))
-        yield molecule, calls
+def _mirrored(calls: Calls, length: int) -> Calls:
+    return calls._replace(start=length - calls.stop, stop=length - calls.start, is_reverse=~calls.is_reverse)
 
 
-def _decode_line(bases: Bases, scores: NDArray, code: GeneticCode, weights: Weights) -> Calls:
-    sides = []
-    for side, own in enumerate((bases, reverse_complement(bases))):
-        best, share, mass = best_starts(find_candidates(own, scores[side], code), weights)
-        probability = sigmoid(evidence(best, mass) @ np.array(weights[1:]))
-        span = (len(bases) - best.stop, len(bases) - best.start) if side else best[:2]
-        calls = Calls(
-            *span, np.full(len(share), bool(side)), best.open_start, best.open_stop, probability, share
-        )
-        sides.append(calls.take(probability > 0.5))
-    calls = Calls(*map(np.concatenate, zip(*sides, strict=True)))
-    return calls.take(consistent(calls.start, calls.stop, calls.probability - 0.5))
+def _turn(molecule: Molecule) -> int:
+    return min(len(molecule.bases), _LONGEST_GENE) * molecule.is_circular
+
+
+def _once_around(calls: Calls, circle: Molecule) -> Calls:
+    """Of each gene's copies, the one that ends on the circle itself."""
+    length, turn = len(circle.bases), _turn(circle)
+    end = np.where(calls.is_reverse, calls.start, calls.stop - 1) - turn
+    calls = calls.take((end >= 0) & (end < length) & (calls.stop - calls.start <= length))
+    start = (calls.start - turn) % length
+    return calls._replace(start=start, stop=start + calls.stop - calls.start).take(np.argsort(start))
 
 
 def consistent(start: NDArray, stop: NDArray, gain: NDArray) -> NDArray[np.intp]:
