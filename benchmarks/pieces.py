@@ -28,8 +28,10 @@ def _attention(batch: int, length: int, heads: int, head_size: int, *radii: int)
     return Piece("attention", shape)
 
 
-def _model(preset: str, batch: int, length: int, fills_the_card: bool = False) -> Piece:
-    return Piece("whole_model", {"preset": preset, "batch": batch, "length": length}, fills_the_card)
+def _model(preset: str, batch: int, length: int, large: bool = False) -> Piece:
+    """A large preset's update takes dozens of micro-batches; four make the optimiser's share small too."""
+    shape = {"preset": preset, "batch": batch, "length": length, "micro_batches": 4 if large else 1}
+    return Piece("whole_model", shape, fills_the_card=large)
 
 
 _WINDOWS = (64, 256, 1024, 4096)
@@ -38,16 +40,16 @@ _CPU_INPUTS = {
     "ldarnet-tiny": ((8, 256), (1, 4096)),
     "trinity-tiny": ((32, 64), (1, 4096)),
     "hybridmoe-tiny": ((32, 64), (1, 2048)),
-    "ldarnet-2m": ((8, 256), (1, 4096)),
-    "trinity-6m": ((4, 256), (1, 4096)),
-    "hybridmoe-50m": ((4, 256), (1, 2048)),
+    "ldarnet-2m": ((4, 256), (1, 4096)),
+    "trinity-6m": ((2, 256), (1, 2048)),
+    "hybridmoe-50m": ((2, 256), (1, 2048)),
 }
 
 # The slowest to compile come first.
 PIECES = {
-    "gpu/ldarnet-110m": _model("ldarnet-110m", 16, 4096, fills_the_card=True),
-    "gpu/hybridmoe-1.2b": _model("hybridmoe-1.2b", 2, 8192, fills_the_card=True),
-    "gpu/trinity-1b": _model("trinity-1b", 1, 8192, fills_the_card=True),
+    "gpu/ldarnet-110m": _model("ldarnet-110m", 16, 4096, large=True),
+    "gpu/hybridmoe-1.2b": _model("hybridmoe-1.2b", 2, 8192, large=True),
+    "gpu/trinity-1b": _model("trinity-1b", 1, 8192, large=True),
     "gpu/attention-multi-window": _attention(4, 8192, 16, 128, *_WINDOWS),
     "gpu/attention-head-256": _attention(2, 8192, 8, 256),
     "gpu/attention-head-32": _attention(32, 4096, 16, 32, 1023),

@@ -26,12 +26,20 @@ def _seconds_per_call(call: Callable[[], Any], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def milliseconds(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, float]:
-    """Each contender's median time after a warm-up. Rounds alternate, so that drift hits all alike."""
-    calls = {}
-    for name, call in contenders.items():
-        # Bursts of 50 ms hide the cost of dispatch and of waiting for the device.
-        calls[name] = max(1, min(200, int(0.05 / min(_seconds_per_call(call, 1) for _ in range(2)))))
+def milliseconds(
+    contenders: Mapping[str, Callable[[], Any]], rounds: int | None = None, warm: bool = False
+) -> dict[str, float]:
+    """Each contender's median time after a warm-up. Rounds alternate, so that drift hits all alike.
+
+    By default there are from 3 to 9 of them, as many as fit in a second and a half.
+    """
+    if not warm:
+        for call in contenders.values():
+            _finish(call())
+    seconds = {name: _seconds_per_call(call, 1) for name, call in contenders.items()}
+    # Bursts of 50 ms hide the cost of dispatch and of waiting for the device.
+    calls = {name: max(1, min(200, int(0.05 / seconds[name]))) for name in contenders}
+    rounds = rounds or max(3, min(9, int(1.5 / sum(calls[name] * seconds[name] for name in contenders))))
     times = [
         {name: _seconds_per_call(call, calls[name]) for name, call in contenders.items()}
         for _ in range(rounds)

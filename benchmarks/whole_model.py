@@ -1,7 +1,7 @@
 """A preset's training step and inference beside PyTorch's, on the same weights and bases.
 
-The step is the trainer's own, on one micro-batch and at a learning rate of zero, so that the weights,
-LDARNet's boundaries and the experts' loads stay as they are.
+The step is the trainer's own, at a learning rate of zero, so that the weights, LDARNet's boundaries and
+the experts' loads stay as they are. Inference takes the first of its micro-batches.
 """
 
 import functools
@@ -18,6 +18,7 @@ from benchmarks.contest import Contender, Contest, Start, Trial
 from benchmarks.pieces import INFERENCE, OURS, TRAINING
 from jaxdna import presets
 from jaxdna.checkpoints.variables import initialise
+from jaxdna.compiling import COMPILER_OPTIONS
 from jaxdna.data.masking import Batch
 from jaxdna.layers.execution import Execution
 from jaxdna.models import architecture
@@ -63,7 +64,7 @@ class Drawing:
     def __init__(self, function: Callable[[jax.Array], PyTree]) -> None:
         self.key = jax.random.key(0, impl="rbg")
         # On a CPU, optimising the generators' code would take longer than running it.
-        options = {} if gpu() else {"xla_backend_optimization_level": 0}
+        options = COMPILER_OPTIONS if gpu() else {"xla_backend_optimization_level": 0}
         self.compiled = jax.jit(function).lower(self.key).compile(options)
         self.out_info = self.compiled.out_info
 
@@ -71,10 +72,10 @@ class Drawing:
         return self.compiled(self.key)
 
 
-def our_training(module: MaskedModel, batch: Batch) -> Start:
+def our_training(module: MaskedModel, batch: Batch, micro_batches: int) -> Start:
     draw = Drawing(lambda key: new_state(module, random_weights(module, key)))
     arguments = jax.device_put((batch, np.float32(0)))
-    step = make_step(module, OptimizerConfig()).lower(draw.out_info, *arguments).compile()
+    step = make_step(module, OptimizerConfig(), micro_batches).lower(draw.out_info, *arguments).compile()
 
     def start() -> Trial:
         state = draw()
@@ -92,29 +93,29 @@ def our_training(module: MaskedModel, batch: Batch) -> Start:
 def our_inference(module: MaskedModel, draw: Drawing, batch: Batch) -> Start:
     ids = jnp.asarray(batch["ids"])
     logits = jax.jit(lambda variables, ids: module.apply(variables, ids).logits)
-    compiled = logits.lower(draw.out_info, ids).compile()
+    compiled = logits.lower(draw.out_info, ids).compile(COMPILER_OPTIONS)
     return lambda: Trial(functools.partial(compiled, draw(), ids))
 
 
-def peer(module: MaskedModel, weights: Callable[[], dict], batch: Batch, **choices: Any) -> Contender:
+def peer(module: MaskedModel, weights: Callable[[], dict], batches: list[Batch], **choices: Any) -> Contender:
     def prepare(name: str) -> Start:
         import torch
 
         from benchmarks.peers import models, steps
 
         parts, training = models.Parts(**choices), name == TRAINING
-        tensors = {key: torch.tensor(x, device="cuda" if gpu() else "cpu").long() for key, x in batch.items()}
+        tensors = jax.tree.map(lambda x: torch.tensor(x, device="cuda" if gpu() else "cpu").long(), batches)
 
-        def fresh(job: Callable[..., Callable[[], Any]]) -> Callable[[], Any]:
-            model = models.build(module.config, weights(), batch["ids"].shape[1], parts, training)
-            return job(model, parts, tensors)
+        def fresh(job: Callable[..., Callable[[], Any]], inputs: list) -> Callable[[], Any]:
+            model = models.build(module.config, weights(), inputs[0]["ids"].shape[1], parts, training)
+            return job(model, parts, inputs)
 
         if gpu():
             with steps.forgetting_activations():
-                fresh(steps.gradients if training else steps.inference)()
+                fresh(steps.gradients if training else steps.inference, tensors[:1])()
             gc.collect()
             torch.cuda.empty_cache()
-        return lambda: Trial(fresh(steps.training_step if training else steps.inference))
+        return lambda: Trial(fresh(steps.training_step if training else steps.inference, tensors))
 
     return prepare
 
@@ -126,16 +127,17 @@ def peer_choices(architecture: str) -> dict[str, dict[str, Any]]:
     if architecture == "hybridmoe" and gpu():
         return {"PyTorch, the card's recipe": {"card_recipe": True}} | choices
     if architecture == "ldarnet" and not gpu():
-        return choices | {"PyTorch eager, our scan": {}, "PyTorch compiled, our scan": {"compiled": True}}
+        return choices | {"PyTorch eager, our scan": {}}
     return choices
 
 
-def contest(preset: str, batch: int, length: int) -> Contest:
+def contest(preset: str, batch: int, length: int, micro_batches: int = 1) -> Contest:
     sections = presets.read(preset)
     config = presets.model_config(sections["model"], preset)
     module = architecture(config.architecture)(config)
     trained = module.clone(execution=Execution(**sections.get("execution", {})))
-    bases = masked_bases(module, batch, length)
+    bases = masked_bases(module, micro_batches * batch, length)
+    parts = [{key: np.split(x, micro_batches)[i] for key, x in bases.items()} for i in range(micro_batches)]
     drawing = functools.cache(lambda: Drawing(functools.partial(random_weights, module)))
 
     @functools.cache
@@ -145,11 +147,14 @@ def contest(preset: str, batch: int, length: int) -> Contest:
         return state_dict(config, jax.device_get(drawing()()), "cuda" if gpu() else "cpu")
 
     def ours(name: str) -> Start:
-        return our_training(trained, bases) if name == TRAINING else our_inference(module, drawing(), bases)
+        if name == TRAINING:
+            return our_training(trained, bases, micro_batches)
+        return our_inference(module, drawing(), parts[0])
 
     peers = {
-        name: peer(module, torch_weights, bases, **choices)
+        name: peer(module, torch_weights, parts, **choices)
         for name, choices in peer_choices(config.architecture).items()
     }
     flops = batch * length * module.flops_per_base(length, {})
-    return Contest({OURS: ours, **peers}, {TRAINING: 3 * flops, INFERENCE: flops}, 5e-2 if gpu() else 1e-3)
+    passes = {TRAINING: 3 * micro_batches * flops, INFERENCE: flops}
+    return Contest({OURS: ours, **peers}, passes, 5e-2 if gpu() else 1e-3)

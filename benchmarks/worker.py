@@ -1,6 +1,7 @@
 """One process of a run: it compiles its contenders, samples their values and times them."""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import json
@@ -16,9 +17,10 @@ import jax
 import numpy as np
 
 from benchmarks.contest import Contest, Start, Trial, dtype
-from benchmarks.pieces import OURS, PIECES, Piece
+from benchmarks.pieces import OURS, PIECES, TRAINING, Piece
 from benchmarks.sharing import Machine
 from benchmarks.timing import milliseconds, setting
+from jaxdna_train.allocator import keeping_freed_memory, run_steps_on_the_calling_thread
 
 SAMPLES = 2048
 BEGAN = time.perf_counter()
@@ -69,8 +71,10 @@ class Session:
             self.attempt(pass_, name, first_run)
         if not trials:
             return
-        with self.machine.alone():
-            times = milliseconds({name: trial.run for name, trial in trials.items()})
+        # As in the trainer. It is a setting of the process, so PyTorch gains from it too.
+        allocator = keeping_freed_memory(0) if pass_ == TRAINING else contextlib.nullcontext()
+        with self.machine.alone(), allocator:
+            times = milliseconds({name: trial.run for name, trial in trials.items()}, warm=True)
         known = {"flops": self.contest.flops[pass_], "tolerance": self.contest.tolerance}
         for name, ms in times.items():
             self.emit({"pass": pass_, "contender": name, "ms": ms, "values": values[name], **known})
@@ -106,6 +110,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+")
     options = parser.parse_args()
     piece = PIECES[options.piece]
+    run_steps_on_the_calling_thread()
 
     def emit(row: dict[str, Any]) -> None:
         described = {"piece": options.piece, "shape": piece.shape, "dtype": dtype().name, **setting()}

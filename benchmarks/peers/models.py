@@ -39,12 +39,12 @@ class Parts(NamedTuple):
 
 
 def state_dict(config: ModelConfig, variables: Any, device: str) -> dict[str, Tensor]:
-    """As `NameTable.to_torch` gives it, but transposed on the device, which is far quicker."""
+    """As `NameTable.to_torch` gives it, but transposed on `device`, which is far quicker."""
     leaves = {path: np.asarray(leaf) for path, leaf in flatten(variables).items()}
     tensors = {}
     for entry in conversion(config.architecture).name_table(config).entries:
         fused = torch.cat([torch.tensor(view, device=device) for view in entry.views(leaves)], entry.axis)
-        tensors |= dict.fromkeys(entry.names, fused.reshape(entry.shape or fused.shape).contiguous())
+        tensors |= dict.fromkeys(entry.names, fused.reshape(entry.shape or fused.shape).contiguous().cpu())
     return tensors
 
 
@@ -71,7 +71,8 @@ def build(
     with torch.device("meta"):
         model = kind(kind.config_class(**settings))
     model.load_state_dict(weights, assign=True)
-    on_gpu = model.lm_head.weight.is_cuda
+    on_gpu = torch.cuda.is_available()
+    model.to("cuda" if on_gpu else "cpu")
     dtype = torch.bfloat16 if on_gpu else torch.float32
 
     for name, layer in list(model.named_modules()):

@@ -1,7 +1,7 @@
 """Inference and the training step of a PyTorch model, with autocast on a GPU and fused AdamW."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.peers.models import Parts
-from jaxdna.torch_models.heads import MaskedLM
+from jaxdna.torch_models.heads import IGNORED, MaskedLM
 from jaxdna_train.config import OptimizerConfig
+
+Batch = Mapping[str, Tensor]
 
 
 @contextlib.contextmanager
@@ -31,27 +33,30 @@ def _forward(model: MaskedLM, parts: Parts, ids: Tensor) -> tuple[Tensor, Tensor
         return model.lm_head(hidden), auxiliary_loss
 
 
-def inference(model: MaskedLM, parts: Parts, batch: Mapping[str, Tensor]) -> Callable[[], Tensor]:
-    return torch.no_grad()(lambda: _forward(model, parts, batch["ids"])[0])
+def inference(model: MaskedLM, parts: Parts, batches: Sequence[Batch]) -> Callable[[], Tensor]:
+    return torch.no_grad()(lambda: _forward(model, parts, batches[0]["ids"])[0])
 
 
-def gradients(model: MaskedLM, parts: Parts, batch: Mapping[str, Tensor]) -> Callable[[], Tensor]:
-    """The call leaves them in the parameters, and returns the loss."""
-    barred = torch.full((model.config.vocab_size,), -torch.inf, device=batch["ids"].device)
+def gradients(model: MaskedLM, parts: Parts, batches: Sequence[Batch]) -> Callable[[], Tensor]:
+    """The call adds them up in the parameters, over the micro-batches, and returns the loss."""
+    barred = torch.full((model.config.vocab_size,), -torch.inf, device=batches[0]["ids"].device)
     barred[model.config.output_token_ids] = 0
+    chosen = sum(int((batch["labels"] != IGNORED).sum()) for batch in batches)
 
-    def run() -> Tensor:
+    def backward(batch: Batch) -> Tensor:
         logits, auxiliary_loss = _forward(model, parts, batch["ids"])
-        loss = F.cross_entropy((logits + barred).flatten(0, 1), batch["labels"].flatten()) + auxiliary_loss
+        total = F.cross_entropy((logits + barred).flatten(0, 1), batch["labels"].flatten(), reduction="sum")
+        loss = total / chosen + auxiliary_loss / len(batches)
         loss.backward()
         return loss.detach()
 
-    return run
+    return lambda: sum(map(backward, batches))
 
 
-def training_step(model: MaskedLM, parts: Parts, batch: Mapping[str, Tensor]) -> Callable[[], Any]:
+def training_step(model: MaskedLM, parts: Parts, batches: Sequence[Batch]) -> Callable[[], Any]:
     """At a learning rate of zero. The call returns the loss and the gradients' norm."""
-    config, parameters, backward = OptimizerConfig(), list(model.parameters()), gradients(model, parts, batch)
+    config, parameters = OptimizerConfig(), list(model.parameters())
+    backward = gradients(model, parts, batches)
     optimizer = torch.optim.AdamW(
         parameters, 0.0, config.betas, config.epsilon, config.weight_decay, fused=True
     )
