@@ -1,7 +1,7 @@
 """Embedding at scale.
 
 `python -m benchmarks.streaming memory GENOME`: the command's peak memory, on the genome and on a tenth.
-`python -m benchmarks.streaming mixed`: a file of mixed lengths, against as many bases of one length.
+`python -m benchmarks.streaming mixed`: a file of mixed lengths, against one of equal lengths.
 """
 
 import argparse
@@ -73,7 +73,7 @@ def mixed(model: jaxdna.Model, folder: Path, options: argparse.Namespace) -> dic
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     figures: dict[str, Any] = {"bases": int(lengths.sum()), "equal_length": equal}
-    for name, own in (("equal", np.full(lengths.sum() // equal, equal)), ("mixed", lengths)):
+    for name, own in (("equal", np.full(lengths.sum() // equal // 3, equal)), ("mixed", lengths)):
         starts = rng.integers(len(genome) - own)
         records = (f">{i}\n{genome[x : x + n]}\n" for i, (x, n) in enumerate(zip(starts, own, strict=True)))
         (folder / "input.fa").write_text("".join(records))

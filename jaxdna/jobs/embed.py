@@ -61,7 +61,8 @@ def embed(
 
 def _check(source: Input) -> None:
     if source.first_empty is not None:
-        raise UserError(f"the input's record {source.first_empty!r} has no bases to embed; remove it")
+        place = source.files[0] if len(source.files) == 1 else "the input"
+        raise UserError(f"{place}: the record {source.first_empty!r} has no bases to embed; remove it")
     if not source.lengths:
         raise UserError("there are no sequences to embed; give at least one")
     if source.repeated_ids:

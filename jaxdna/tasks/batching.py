@@ -37,11 +37,11 @@ class _Budget(NamedTuple):
     bases_per_batch: int
     """On each device."""
     flops_per_compilation: float
-    """What a new shape must save. Compiling takes longer than that, but later runs find it in the cache."""
+    """Roughly what the device could have computed while a new shape compiles."""
 
 
-_CPU = _Budget(4096, 1e11)
-_GPU = _Budget(65536, 2e14)
+_CPU = _Budget(4096, 3e11)
+_GPU = _Budget(65536, 1e15)
 
 
 class _Batch(NamedTuple):

@@ -94,10 +94,11 @@ def test_a_shape_is_added_only_if_it_saves_more_than_it_costs():
 
 @pytest.mark.parametrize("known", [True, False])
 @pytest.mark.parametrize("order", ["shuffled", "rising", "falling"])
-@pytest.mark.parametrize("spread", ["even", "logarithmic"])
+@pytest.mark.parametrize("spread", ["even", "logarithmic", "short"])
 def test_mixed_lengths_take_at_most_ten_shapes_and_little_padding(spread, order, known):
     draws = np.random.default_rng(0).random(10_000)
-    lengths = (50 + 4000 * draws if spread == "even" else 50 * 80**draws).astype(int).tolist()
+    lengths = {"even": 50 + 4000 * draws, "logarithmic": 50 * 80**draws, "short": 50 + 150 * draws}[spread]
+    lengths = lengths.astype(int).tolist()
     lengths = lengths if order == "shuffled" else sorted(lengths, reverse=order == "falling")
     bases, shapes = np.zeros(4096, np.int32), []
     stream = (Window(bases[:length], bases[:length], length) for length in lengths)
@@ -105,4 +106,4 @@ def test_mixed_lengths_take_at_most_ten_shapes_and_little_padding(spread, order,
         run_on_host(stream, shapes, expected=window_lengths(lengths, 4096) if known else None), 0
     )
     assert len(set(shapes)) <= 10
-    assert sum(lengths) / sum(map(np.prod, shapes)) > (0.8 if known else 0.7)
+    assert sum(lengths) / sum(map(np.prod, shapes)) > (0.84 if known else 0.7)
