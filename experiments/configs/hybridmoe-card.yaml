@@ -1,6 +1,6 @@
 # The three evaluations of HybridMoE's model card, beside the same model with random weights.
 recipe: hybridmoe
-flops: 8.0e13
+flops: 7.0e13
 
 variants:
   trained: {}

@@ -1,6 +1,6 @@
 # LDARNet's learned boundaries against a fixed grid of every fourth base.
 recipe: ldarnet
-flops: 3.0e13
+flops: 2.5e13
 
 variants:
   learned: {}
@@ -25,7 +25,7 @@ measures:
   histone:
     job: finetune
     data: {train: gue/EMP/H3K4me3/dev.csv.gz, test: gue/EMP/H3K4me3/test.csv.gz}
-    options: {steps: 300, batch: 64, evaluations: 10}
+    options: {steps: 250, batch: 64, evaluations: 5}
 
 panels:
   - {title: Held-out eukaryotes, figure: eukaryotes/cross_entropy, label: cross-entropy}

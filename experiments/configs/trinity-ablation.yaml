@@ -1,6 +1,6 @@
 # TrinityDNA's three ideas, added one by one.
 recipe: trinity
-flops: 1.2e14
+flops: 1.0e14
 
 variants:
   plain:

@@ -1,15 +1,15 @@
 # Loss against the context's length, with as many bases in each step.
 recipe: trinity
-flops: 1.2e14
+flops: 1.0e14
 
 variants:
   context-32:
-    settings: {model.context: 32, data.batch: 1024}
+    settings: {model.context: 32, data.batch: 512}
   context-128:
-    settings: {model.context: 128, data.batch: 256}
+    settings: {model.context: 128, data.batch: 128}
   context-512: {}
   context-2048:
-    settings: {model.context: 2048, data.batch: 16}
+    settings: {model.context: 2048, data.batch: 8}
 
 measures:
   prokaryotes: {job: evaluate, data: prokaryotes, options: {cut: 16000}}

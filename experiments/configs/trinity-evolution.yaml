@@ -1,7 +1,7 @@
 # Prokaryotes first and eukaryotes afterwards, against their mixture from the start. The two runs have the
 # same stages, lengths and schedules, and see as many bases of each kind; only the order differs.
 recipe: trinity
-flops: 1.2e14
+flops: 1.0e14
 
 variants:
   evolutionary:
@@ -10,14 +10,14 @@ variants:
         - name: short
           data: {sources: [prokaryotes]}
         - name: long
-          data: {sources: [{path: eukaryotes, weight: 4}, {path: prokaryotes, weight: 1}], length: 2048, batch: 16}
+          data: {sources: [{path: eukaryotes, weight: 4}, {path: prokaryotes, weight: 1}], length: 2048, batch: 8}
   mixed:
     settings:
       stages:
         - name: short
           data: {sources: &mixture [{path: eukaryotes, weight: 2}, {path: prokaryotes, weight: 3}]}
         - name: long
-          data: {sources: *mixture, length: 2048, batch: 16}
+          data: {sources: *mixture, length: 2048, batch: 8}
 
 measures:
   eukaryotes: {job: evaluate, data: eukaryotes, options: {cut: 16000}}

@@ -13,7 +13,7 @@ model:
   initial_std: 0.07
   embedding_std: 0.5
 
-data: {sources: [eukaryotes], batch: 96, held_out: 0}
+data: {sources: [eukaryotes], batch: 64, held_out: 0}
 optimizer: {learning_rate: 2.0e-3, warmup: 0.05, betas: [0.9, 0.98]}
 checkpoint: {every: 2000}
 log: {every: 25}
