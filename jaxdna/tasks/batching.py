@@ -95,7 +95,7 @@ def run_windows(
     for batch, result in _one_ahead(started):
         leaves, structure = jax.tree.flatten(jax.device_get(result))
         for (number, window), *rows in zip(batch.members, *leaves, strict=False):
-            finished[number] = window, structure.unflatten(rows)
+            finished[number] = window, jax.tree.unflatten(structure, rows)
         if on_progress:
             on_progress(sum(window.bases for _, window in batch.members))
         while turn in finished:

@@ -37,12 +37,9 @@ def enrichment(
                 around = _Surroundings(genome, track, block, radius)
                 counts += around.count(plus, rng) + around.count(minus, rng)[..., ::-1]
                 number += len(plus) + len(minus)
-    offsets = np.arange(-flank, radius + 1)
-    return {
-        "sites": number,
-        "width": sites.width,
-        **_summary(*counts[..., sites.width :], offsets, sites.width),
-    }
+    hits, chances = counts[..., sites.width :]
+    summary = _summary(hits, chances, np.arange(-flank, radius + 1), sites.width)
+    return {"sites": number, "width": sites.width, **summary}
 
 
 class _Surroundings:

@@ -145,7 +145,7 @@ def _expected(source: Input, cut: int | None, context: int, passes: int) -> Leng
 
 def _figures(total: np.ndarray) -> dict[str, float]:
     """From `_forward`'s sums. A bootstrap needs thousands of these, too many for scikit-learn's checks."""
-    figures = {}
+    figures: dict[str, float] = {}
     for prefix, sums in zip(("", "chosen_"), total.reshape(2, -1), strict=True):
         true, predicted, right = sums[1:].reshape(3, -1)
         if count := true.sum():
