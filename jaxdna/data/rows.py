@@ -71,7 +71,7 @@ def parse_numbers(cells: Sequence[str], places: Sequence[str], column: str) -> N
             number = math.inf
         if math.isinf(number):
             raise UserError(
-                f"{places[index]} has {cells[index][:40]!r} in {column!r}, which is not a number like the rest. "
-                "Write all as in 1234.5, with no unit and no separator of thousands."
+                f"{places[index]} has {cells[index][:40]!r} in {column!r}, which is no plain number. "
+                "Write every number as in 1234.5, with no unit and no separator of thousands."
             )
     return numbers

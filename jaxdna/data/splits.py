@@ -63,7 +63,8 @@ def read_splits(path: Path, label: Sequence[str] = (), column: str | None = None
     for name, example in _examples(path, label, column):
         if name.lower() not in SPLITS:
             raise UserError(
-                f"{example.place} is in the split {name[:40]!r}. Write train, dev or test, or rename that column."
+                f"{example.place} is in the split {name[:40]!r}. "
+                "Write train, dev or test, or rename that column."
             )
         splits.setdefault(SPLITS[name.lower()], []).append(example)
     return splits

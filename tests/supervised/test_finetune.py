@@ -160,8 +160,9 @@ def test_mutants_of_one_sequence_are_not_masked():
 
 def test_the_budget_follows_the_data_between_a_floor_and_a_cap():
     config = FinetuneConfig(batch=10, budget_epochs=4, min_steps=50, max_steps=500)
-    assert [config.total_steps(rows) for rows in (5, 1000, 2000, 10**4)] == [50, 400, 500, 2000]
-    assert FinetuneConfig(batch=10, epochs=3).total_steps(20) == 6
+    assert [config.total_steps(rows, 10**6) for rows in (5, 1000, 2000, 10**4)] == [50, 400, 500, 2000]
+    assert FinetuneConfig(batch=10, epochs=3).total_steps(20, 10**6) == 6
+    assert [FinetuneConfig().total_steps(6400, size) for size in (60_000, 10**6)] == [1000, 3000]
 
 
 def test_the_authors_recipe_evaluates_each_epoch_and_halves_the_rate_on_a_plateau(model, tmp_path):

@@ -16,6 +16,8 @@ from jaxdna_train.overrides import with_overrides
 
 Steps = Annotated[int, Field(gt=0, le=10_000_000)]
 
+_TINY_MODEL = 250_000
+
 
 class FinetuneConfig(Config):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
@@ -28,7 +30,8 @@ class FinetuneConfig(Config):
     """Exactly so many passes over the training split, unless the run stops early."""
     steps: Steps | None = None
     """Takes the place of `epochs`."""
-    budget_epochs: PositiveFloat = 30
+    budget_epochs: PositiveFloat | None = None
+    """By default 30, or 10 for a model so small that it stops improving sooner."""
     min_steps: Steps = 200
     max_steps: Steps = 3000
     """With neither `epochs` nor `steps`, a run takes `budget_epochs`, held between these two.
@@ -69,14 +72,18 @@ class FinetuneConfig(Config):
 
     micro_batch: PositiveInt | None = None
     """The most sequences on a device at once. It trades speed for memory and leaves the result alone."""
+    remat: bool = False
+    unroll: bool = False
+    """As in `Execution`."""
     mesh: MeshConfig = MeshConfig()
 
-    def total_steps(self, examples: int) -> int:
+    def total_steps(self, examples: int, parameters: int) -> int:
         per_epoch = examples / min(self.batch, examples)
         if self.steps or self.epochs:
             return self.steps or math.ceil((self.epochs or 0) * per_epoch)
         cap = max(self.max_steps, math.ceil(2 * per_epoch))
-        return min(max(math.ceil(self.budget_epochs * per_epoch), self.min_steps), cap)
+        epochs = self.budget_epochs or (10 if parameters < _TINY_MODEL else 30)
+        return min(max(math.ceil(epochs * per_epoch), self.min_steps), cap)
 
     def peak_rate(self, parameters: int) -> float:
         """The default passes through the 1e-4 with which LDARNet's authors tune 110M parameters."""

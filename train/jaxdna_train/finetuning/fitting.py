@@ -53,15 +53,17 @@ class Run:
             self.scale = np.where(spread > 0, spread, 1)
             self.rows = Split(self.rows.sequences, (self.rows.targets - self.centre) / self.scale)
 
+        faster_or_leaner = {name: True for name in ("remat", "unroll") if getattr(config, name)}
+        module = self.module.clone(execution=self.module.execution.model_copy(update=faster_or_leaner))
         self.tuned = Tuned(
-            model.module, dataset.task, config.pool, config.dropout, config.head_rate, config.as_pretrained
+            module, dataset.task, config.pool, config.dropout, config.head_rate, config.as_pretrained
         )
         mesh = make_mesh(config.mesh, self.variables, jax.local_devices())
         self.trainer = shared_trainer(self.tuned, config.weight_decay, config.average, config.lora > 0, mesh)
 
     def fit(self, name: str, progress: ProgressBar) -> tuple[Model, dict[str, Any]]:
         """The best model and the run's report. Only then is the test split looked at."""
-        started, steps = time.monotonic(), self.config.total_steps(len(self.rows))
+        started, steps = time.monotonic(), self.config.total_steps(len(self.rows), self.parameters)
         with progress(name, steps, 0) as advance:
             model, history = self._train(steps, advance)
         best = max(history, key=lambda entry: merit(entry["dev"], self.metric))

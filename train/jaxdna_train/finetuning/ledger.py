@@ -46,7 +46,7 @@ class Ledger:
 def open_ledger(
     folder: Path | None, kind: str, job: Mapping[str, Any], shared: bool = False
 ) -> Iterator[Ledger]:
-    """Holds a folder that is new, empty, or left by the very same `job`. Processes take turns in a `shared` one."""
+    """Holds a folder that is new, empty, or left by the same `job`. In a `shared` one it waits its turn."""
     if folder is None:
         yield Ledger(None)
         return

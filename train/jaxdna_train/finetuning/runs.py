@@ -22,7 +22,7 @@ from jaxdna_train.finetuning.ledger import Ledger, model_fingerprint, open_ledge
 logger = logging.getLogger(__name__)
 
 Report = dict[str, Any]
-WITHOUT_EFFECT = {"micro_batch", "mesh"}
+WITHOUT_EFFECT = {"micro_batch", "remat", "unroll", "mesh"}
 """The settings that may change when a job resumes."""
 
 
