@@ -1,6 +1,7 @@
 import functools
 import json
 import math
+import os
 from pathlib import Path
 
 import chex
@@ -49,7 +50,8 @@ NESTED = SMALL | {
 
 @pytest.fixture(scope="module")
 def golden():
-    return jaxdna.load(GOLDEN / "model.pt")
+    """Reading the file takes torch. Without it, the variable names a model folder converted from the file."""
+    return jaxdna.load(os.environ.get("JAXDNA_GOLDEN_LDARNET", GOLDEN / "model.pt"))
 
 
 def module(config, **execution):
