@@ -12,6 +12,7 @@ from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxdna.compiling import Program
 from jaxdna.models.base import MaskedModel
 from jaxdna.parallel import create_sharded, place, shardings
 from jaxdna_train.config import OptimizerConfig
@@ -84,7 +85,7 @@ def make_step(
     frozen: Frozen | None = None,
     mesh: Mesh | None = None,
     optimizer: Optimizer | None = None,
-) -> jax.stages.Wrapped:
+) -> Program:
     """`step(state, batch, learning_rate, key=None) -> (state, StepMetrics)`, in the old state's memory.
 
     Each device cuts its rows into `micro_batches`. A row's random key follows from `key`, the step
@@ -133,4 +134,4 @@ def make_step(
         report = module.report(totals.statistics)
         return state, StepMetrics(loss, gradient_norm, bases, state.skipped_in_a_row, totals.sums, report)
 
-    return jax.jit(train_step, donate_argnums=0)
+    return Program(train_step, donate_argnums=0)

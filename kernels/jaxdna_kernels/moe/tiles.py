@@ -53,4 +53,6 @@ def xla_tile_rows(choices: int, experts: int) -> tuple[int, ...]:
     tile wastes few rows. A second height pays for its compilation only when experts have many rows.
     """
     share = choices // experts
-    return (512, 128) if share >= 512 else (128,) if share >= 128 else (32,)
+    if share >= 512:
+        return 512, 128
+    return (128,) if share >= 128 else (64,) if share >= 64 else (32,)
