@@ -11,6 +11,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
+from jaxdna.compiling import COMPILER_OPTIONS
 from jaxdna.models.base import MaskedModel
 from jaxdna.parallel import place, shardings
 from jaxdna_train.config import OptimizerConfig
@@ -82,7 +83,7 @@ class Trainer:
             loss = jnp.where(metrics.skipped_in_a_row == 0, metrics.loss, 0)
             return self._placed(State(training, average, state.losses + loss))
 
-        return jax.jit(finetuning_step, donate_argnums=0)
+        return jax.jit(finetuning_step, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
 
 
 shared_trainer = functools.lru_cache(maxsize=8)(Trainer)
