@@ -145,6 +145,7 @@ def preset_launches():
 def test_kernels_compile_within_shared_memory(capability):
     reports = assert_launches_fit(preset_launches, capability)
     assert len({report["kernel"] for report in reports}) == 8
+    assert max(report["spilled_bytes"] for report in reports) <= 512
     assert capability == 90 or max(report["shared"] for report in reports) <= 99 * 1024
     products = [report for report in reports if report["type"] == "bf16" and "CHUNK" in report["constants"]]
     assert all(report["tensor_cores"] for report in products)

@@ -30,6 +30,19 @@ def _store_rows(
 
 
 @triton.jit
+def _sliced_dots(
+    left: tl.tensor, left_rows: tl.tensor, left_valid: tl.tensor,
+    right: tl.tensor, right_rows: tl.tensor, right_valid: tl.tensor, N: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Each left row times each right one. Whole rows would spill, as IEEE dots keep them in registers."""
+    total = tl.zeros((left_rows.shape[0], right_rows.shape[0]), tl.float32)
+    for start in range(0, N, 16):
+        right_tile = _load_rows(right + start, right_rows, right_valid, N, 16)
+        total = _dot(_load_rows(left + start, left_rows, left_valid, N, 16), tl.trans(right_tile), total)
+    return total
+
+
+@triton.jit
 def _locate(block: tl.tensor, batch: int, length: int, CHUNK: tl.constexpr) -> tuple:
     """For a (lane, chunk) pair: its direction, its first row, its rows, and where its runs are."""
     chunks = tl.cdiv(length, CHUNK)
@@ -124,7 +137,14 @@ def chunk_outputs(
         weights = _pair_weights(
             tl.load(row_terms + slot * CHUNK + rows), tl.load(column_terms + slot * CHUNK + columns)
         )
-        result = _dot(c_tile, tl.trans(state)) * tl.load(entering + slot * CHUNK + rows)[:, None]
+        if state.dtype == tl.float32:
+            channels = tl.arange(0, P)
+            result = _sliced_dots(
+                c + origin * N, rows, row_runs >= 0, states + slot * (P * N), channels, channels >= 0, N
+            )
+        else:
+            result = _dot(c_tile, tl.trans(state))
+        result *= tl.load(entering + slot * CHUNK + rows)[:, None]
         result += own * tl.load(skip + direction * HEADS + head)
         result = _dot(scores * weights, x_tile, result)
         _store_rows(y + head * P, rows, rows < remaining, result, HEADS * P)
