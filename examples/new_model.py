@@ -82,6 +82,7 @@ if __name__ == "__main__":
     settings = {
         "model": {"architecture": "mamba-moe"},
         "optimizer": {"steps": int(sys.argv[2]) if len(sys.argv) > 2 else 300, "learning_rate": 5e-3},
+        "log": {"held_out_bases": 16384},
     }
     # With no `data`, the run reads the E. coli genome that comes with jaxdna.
     result = pretrain(settings, sys.argv[1])

@@ -1,5 +1,6 @@
 """Running a test on many CPU devices. JAX fixes their number at its start, so that takes another process."""
 
+import faulthandler
 import functools
 import importlib
 import multiprocessing
@@ -52,5 +53,10 @@ def _start(count):
 
 def _call(module, name, arguments):
     test = getattr(importlib.import_module(module), name).__wrapped__
-    with warnings.catch_warnings(action="error"):
-        test(**arguments)
+    # Devices that wait for each other would hang the whole suite.
+    faulthandler.dump_traceback_later(1800, exit=True)
+    try:
+        with warnings.catch_warnings(action="error"):
+            test(**arguments)
+    finally:
+        faulthandler.cancel_dump_traceback_later()

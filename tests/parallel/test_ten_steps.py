@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxdna.parallel import place_batch
+from jaxdna.parallel import place, place_batch
 from jaxdna_kernels.ssd import tiles
 from jaxdna_train.config import OptimizerConfig
 from jaxdna_train.objective import MASKED_BASES
@@ -16,34 +16,33 @@ from jaxdna_train.step import make_step, new_state
 from tests.parallel.devices import mesh_of_shape, on_devices
 from tests.parallel.samples import ragged_batch, small_model
 
-STEPS, ROWS, LENGTH, RATE = 10, 13, 16, np.float32(3e-3)
+STEPS, LENGTH, RATE = 10, 16, np.float32(3e-3)
 
 
-def train(name, shape=None, micro_batches=1, **execution):
-    """Each step's metrics, and the collections that the model advances itself."""
+def train(name, rows, shapes=(), micro_batches=1, **execution):
+    """Each step's metrics, and the model's own collections. The meshes' `shapes` share the steps in turn."""
     module, variables = small_model(name, **execution)
-    mesh = shape and mesh_of_shape(*shape, variables)
-    state = new_state(module, variables, mesh=mesh)
-    step = make_step(module, OptimizerConfig(), micro_batches, mesh=mesh)
-    history = []
+    state, history = new_state(module, variables), []
     for seed in range(STEPS):
-        batch = ragged_batch(module, ROWS, LENGTH, seed)
-        placed = place_batch(batch, mesh, MASKED_BASES.fillers(module)) if mesh else batch
-        state, metrics = step(state, placed, RATE)
+        batch, mesh = ragged_batch(module, rows, LENGTH, seed), None
+        if shapes:
+            mesh = mesh_of_shape(*shapes[seed * len(shapes) // STEPS], variables)
+            state, batch = place(state, mesh), place_batch(batch, mesh, MASKED_BASES.fillers(module))
+        state, metrics = make_step(module, OptimizerConfig(), micro_batches, mesh=mesh)(state, batch, RATE)
         history.append(jax.device_get(metrics))
     collections = {key: value for key, value in state.variables.items() if key != "params"}
     return jax.tree.map(lambda *values: np.stack(values), *history), jax.device_get(collections)
 
 
 @functools.cache
-def on_one_device(name):
-    return train(name, backend="xla")
+def on_one_device(name, rows):
+    return train(name, rows, backend="xla")
 
 
-def assert_as_on_one_device(name, *arguments, **execution):
+def assert_as_on_one_device(name, rows, *arguments, **execution):
     (expected, expected_collections), (found, collections) = (
-        on_one_device(name),
-        train(name, *arguments, **execution),
+        on_one_device(name, rows),
+        train(name, rows, *arguments, **execution),
     )
     print(name, arguments, execution, np.abs(found.loss - expected.loss).max())
     np.testing.assert_allclose(found.loss, expected.loss, rtol=0, atol=1e-4, equal_nan=False)
@@ -64,23 +63,13 @@ def assert_as_on_one_device(name, *arguments, **execution):
 @pytest.mark.parametrize("name", ["trinity", "hybridmoe", "ldarnet"])
 @on_devices(8)
 def test_ten_steps_on_xla(name, shape, micro_batches, remat):
-    assert_as_on_one_device(name, shape, micro_batches, backend="xla", remat=remat)
+    assert_as_on_one_device(name, 13, [shape], micro_batches, backend="xla", remat=remat)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "shape"),
-    [
-        ("trinity", (1, 8, 1)),
-        ("trinity", (2, 2, 2)),
-        ("hybridmoe", (1, 2, 4)),
-        ("hybridmoe", (4, 1, 2)),
-        ("ldarnet", (2, 2, 2)),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("name", ["trinity", "hybridmoe", "ldarnet"])
 @on_devices(8)
-def test_ten_steps_through_triton(name, shape):
+def test_ten_steps_through_triton(name):
     # The interpreter's time goes with the steps that a program walks, and these rows are short.
     brief = {"steps": 4, "STRIPS": 16}
     table = {
@@ -88,4 +77,4 @@ def test_ten_steps_through_triton(name, shape):
         for kernel, tile in tiles.FLOAT32.items()
     }
     with mock.patch.dict(tiles.FLOAT32, table):
-        assert_as_on_one_device(name, shape, backend="triton")
+        assert_as_on_one_device(name, 8, [(4, 1, 2), (1, 2, 4)], backend="triton")
