@@ -19,14 +19,12 @@ data:
 optimizer:
   warmup: 0.02
 
-execution:
-  unroll: true
-
 # Each step takes about a million bases.
 stages:
   - name: prokaryotes
     data: {sources: [prokaryotes], length: 8192, batch: 128}
     optimizer: {steps: 100000, learning_rate: 3.0e-4}
+    execution: {unroll: true}
 
   - name: eukaryotes
     data:

@@ -9,6 +9,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array
 
 from jaxdna_kernels.backends import gpu, interpreting
@@ -72,19 +73,18 @@ def _interpret(call: Launch, arrays: Sequence[Array]) -> Sequence[Array]:
     if any(x.dtype == "bfloat16" for x in arrays):
         raise TypeError("Triton's interpreter computes wrongly in bfloat16; use float32 or float16")
 
-    def on_host(*arrays: Array) -> tuple[np.ndarray, ...]:
-        # Poison shows any element that the kernel fails to write.
-        outputs = tuple(
-            np.full(x.shape, np.nan if np.issubdtype(x.dtype, np.floating) else -1, x.dtype)
-            for x in call.outputs
-        )
-        inputs = [torch.from_numpy(np.array(x, order="C")) for x in arrays]
+    def on_host(_: Any, results: Sequence[Any], *operands: Any) -> None:
+        outputs = [np.asarray(result) for result in results]
+        for output in outputs:
+            # Poison shows any element that the kernel fails to write.
+            output.fill(np.nan if np.issubdtype(output.dtype, np.floating) else -1)
+        inputs = [torch.from_numpy(np.asarray(x).copy()) for x in operands]
         # Masked lanes may overflow harmlessly, as they do on a GPU.
         with _interpreter_lock, np.errstate(all="ignore"), _mended_interpreter():
             call.kernel[call.grid](*inputs, *call.integers, *map(torch.from_numpy, outputs), **call.constants)
-        return outputs
 
-    return jax.pure_callback(on_host, call.outputs, *arrays)
+    # `pure_callback` copies large operands on XLA's threads, and hangs when each device has taken one.
+    return buffer_callback(on_host, call.outputs)(*arrays)
 
 
 def _mended_interpreter() -> contextlib.AbstractContextManager:

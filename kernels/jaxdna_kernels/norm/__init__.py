@@ -1,5 +1,6 @@
 """RMS and layer normalisation at the start of a residual branch."""
 
+import functools
 import importlib
 
 import chex
@@ -42,12 +43,13 @@ def _example(dtype: jnp.dtype) -> Example:
     random = np.random.default_rng(0)
 
     def call(stream: Array, added: Array, scale: Array, bias: Array, backend: Backend) -> Array:
-        settings = {"epsilon": 1e-5, "dtype": stream.dtype, "backend": backend}
-        stream, layer = add_and_normalise(stream, added, scale, bias, **settings)  # type: ignore[arg-type]
-        return jnp.stack([layer, *add_and_normalise(stream, None, scale, **settings)])  # type: ignore[arg-type]
+        norm = functools.partial(add_and_normalise, epsilon=1e-5, dtype=added.dtype, backend=backend)
+        stream, layer = norm(stream, added, scale, bias)
+        wide, _ = norm(stream.astype(jnp.float32), layer, scale)
+        return jnp.stack([layer, *(x.astype(layer.dtype) for x in norm(wide, None, scale))])
 
     rows = (jnp.asarray(random.normal(0.5, 1, (3, 37, 200)), dtype) for _ in range(2))
     return Example(call, (*rows, *jnp.asarray(random.uniform(0.5, 1.5, (2, 200)), jnp.float32)))
 
 
-KERNEL = Kernel("norm", _example, {"triton": GpuBackend(proven_on=("H100",))})
+KERNEL = Kernel("norm", _example, {"triton": GpuBackend()})
