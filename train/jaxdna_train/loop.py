@@ -17,6 +17,7 @@ from jaxdna.checkpoints import save_model
 from jaxdna.data.corpus import Corpus
 from jaxdna.data.pipeline import training_batches
 from jaxdna.parallel import host_rows, place_batch
+from jaxdna.progress import ProgressBar
 from jaxdna_train import hosts
 from jaxdna_train.allocator import keeping_freed_memory
 from jaxdna_train.checkpoints import Checkpoints, Position
@@ -30,7 +31,6 @@ from jaxdna_train.monitor import Monitor, describe
 from jaxdna_train.objective import MASKED_BASES
 from jaxdna_train.optimizer import learning_rates
 from jaxdna_train.peak import peak_rate
-from jaxdna_train.progress import ProgressBar
 from jaxdna_train.run_folder import RunFolder
 from jaxdna_train.step import TrainState
 

@@ -18,6 +18,7 @@ from jaxdna.errors import UserError
 from jaxdna.model import Model
 from jaxdna.models import architecture
 from jaxdna.parallel import describe_mesh
+from jaxdna.progress import ProgressBar, ReadingBar, no_progress_bar, no_reading_bar
 from jaxdna_train import hosts
 from jaxdna_train.checkpoints import Checkpoints, Position, lack_of_space
 from jaxdna_train.config import RunConfig
@@ -28,7 +29,6 @@ from jaxdna_train.metrics_log import MetricsLog, read_rows
 from jaxdna_train.origin import Origin
 from jaxdna_train.overrides import parse_config, with_model, with_overrides
 from jaxdna_train.plot import plot_loss
-from jaxdna_train.progress import ProgressBar, ReadingBar, no_progress_bar, no_reading_bar
 from jaxdna_train.run_folder import RunFolder, common_settings, write_json
 from jaxdna_train.step import TrainState, new_state
 from jaxdna_train.text_log import only_the_lead_logging
