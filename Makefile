@@ -1,9 +1,11 @@
 PYTHON ?= python3
-NEWER_PYTHON ?= python3.12
+# pyenv's shims run only the versions that PYENV_VERSION names; elsewhere it changes nothing.
+NEWER_PYTHON ?= PYENV_VERSION=3.12:system python3.12
+NEWEST := .venv/newest-jax
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-pallas lint
+.PHONY: demo test test-slow test-newest-jax lint
 
 demo: .venv/base-installed
 	$(BIN)/jaxdna pretrain ldarnet-tiny --out runs/demo
@@ -16,9 +18,9 @@ test-slow: .venv/dev-installed .venv/transformers-4 .venv/gpu-compiler
 		$(BIN)/python -m pytest --numprocesses 2 -m slow
 
 # Pallas's interpreter runs a block's warpgroups as threads, and hangs with only two.
-test-pallas: .venv/newest-jax
-	PYTHONPATH=kernels JAXDNA_PALLAS_INTERPRET=1 NPROC=8 $</bin/python -m pytest -m '' -k pallas \
-		tests/kernels/test_attention.py tests/kernels/test_attention_pallas.py
+test-newest-jax: $(NEWEST)/installed $(NEWEST)/golden-ldarnet
+	JAXDNA_PALLAS_INTERPRET=1 NPROC=8 JAXDNA_GOLDEN_LDARNET=$(CURDIR)/$(NEWEST)/golden-ldarnet \
+		$(NEWEST)/bin/python -m pytest --numprocesses 2 -m '' -k 'pallas or not test_attention' @tests/newest-jax.txt
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -48,6 +50,13 @@ $(BIN)/python:
 	$(INSTALL) --no-deps --target $@ jax-cuda13-plugin==0.10.2 jax-cuda13-pjrt==0.10.2 \
 		nvidia-cuda-nvcc==13.5.79.post1 nvidia-nvvm==13.5.79 jax-triton==0.3.1
 
-.venv/newest-jax: | $(BIN)/python
-	$(NEWER_PYTHON) -m venv $@
-	$@/bin/python -m pip install --quiet jax==0.12.2 absl-py chex jaxtyping pytest hypothesis || (rm -r $@; false)
+$(NEWEST)/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(NEWER_PYTHON) -m venv $(NEWEST)
+	grep -vE '^jax(lib)?==' constraints.txt > $(NEWEST)/constraints.txt
+	$(NEWEST)/bin/python -m pip install --quiet --no-compile --constraint $(NEWEST)/constraints.txt \
+		--editable . jax==0.12.2 hypothesis pytest pytest-xdist
+	touch $@
+
+# That environment has no torch to read the golden file with.
+$(NEWEST)/golden-ldarnet: | $(NEWEST)/installed .venv/dev-installed
+	$(BIN)/jaxdna convert tests/golden/ldarnet/model.pt $@ --to jax

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib.util
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -10,16 +9,47 @@ from typing import Annotated
 import typer
 
 import jaxdna
-from jaxdna.cli import output
+from jaxdna.cli import (
+    annotate,
+    benchmark,
+    boundaries,
+    convert,
+    doctor,
+    embed,
+    evaluate,
+    fill,
+    finetune,
+    mutagenesis,
+    output,
+    plan,
+    predict,
+    prepare,
+    pretrain,
+    probe,
+    score,
+    train_annotator,
+)
 from jaxdna.cli.compilation_cache import use_compilation_cache
 from jaxdna.errors import UserError
 
-_NAMES = """pretrain prepare plan evaluate embed finetune predict probe benchmark score fill mutagenesis boundaries
-annotate train_annotator convert doctor""".split()
-COMMANDS = tuple(
-    getattr(importlib.import_module(f"jaxdna.cli.{name}"), name)
-    for name in _NAMES
-    if importlib.util.find_spec(f"jaxdna.cli.{name}")
+COMMANDS = (
+    pretrain.pretrain,
+    prepare.prepare,
+    plan.plan,
+    evaluate.evaluate,
+    embed.embed,
+    finetune.finetune,
+    predict.predict,
+    probe.probe,
+    benchmark.benchmark,
+    score.score,
+    fill.fill,
+    mutagenesis.mutagenesis,
+    boundaries.boundaries,
+    annotate.annotate,
+    train_annotator.train_annotator,
+    convert.convert,
+    doctor.doctor,
 )
 
 app = typer.Typer(

@@ -46,7 +46,7 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
 def test_a_page_s_examples_run(page, jaxdna_command, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("JAXDNA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(FinetuneConfig, "total_steps", lambda self, examples: 2)
+    monkeypatch.setattr(FinetuneConfig, "total_steps", lambda *_: 2)
     write_examples(tmp_path)
     if not any(example[0] == "pretrain" and "runs/demo" in example for example in examples(page)):
         write_demo_run(tmp_path)
