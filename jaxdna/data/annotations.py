@@ -3,13 +3,13 @@
 import collections
 import itertools
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 from urllib.parse import unquote
 
 from jaxdna.data.files import as_text, open_bytes
+from jaxdna.data.readers import genbank_records
 from jaxdna.errors import UserError
 
 Attributes = dict[str, tuple[str, ...]]
@@ -69,7 +69,7 @@ def join_parts(features: Iterable[Feature], types: Collection[str]) -> list[list
     groups: dict[tuple, dict[tuple[int, int], Feature]] = collections.defaultdict(dict)
     for number, part in enumerate(parts):
         parents = [x for x in part.attributes.get("Parent", ()) if part.type == "exon" or x not in genes]
-        name = next(filter(None, map(part.get, ("ID", "transcript_id", "gene_id", "Parent"))), number)
+        name = next(filter(None, map(part.get, ("ID", "transcript_id", "gene_id", "Parent"))), f" {number}")
         for owner in parents or [name]:
             groups[part.contig, part.strand, owner][part.start, part.stop] = part
     return [[group[span] for span in sorted(group)] for group in groups.values()]
@@ -113,21 +113,10 @@ def _parse(column: str) -> Attributes:
 
 
 def _read_genbank(text: TextIO, path: Path) -> Iterator[Feature]:
-    from Bio import BiopythonParserWarning, SeqIO
     from Bio.SeqFeature import ExactPosition
 
-    records, numbers = SeqIO.parse(text, "genbank"), itertools.count(1)
-    while True:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", BiopythonParserWarning)
-                # Biopython merely warns of a cut, and of a location that it drops.
-                warnings.filterwarnings("error", "Premature end|.*location to None", BiopythonParserWarning)
-                record = next(records, None)
-        except (ValueError, AssertionError, IndexError, BiopythonParserWarning) as error:
-            raise UserError(f"{path} is a cut-off or damaged GenBank file: {error}") from None
-        if record is None:
-            return
+    numbers = itertools.count(1)
+    for record in genbank_records(text, path, features=True):
         circular = str(record.annotations.get("topology") == "circular").lower()
         yield Feature(record.id, "GenBank", "region", 0, len(record), "+", {"Is_circular": (circular,)})
         for feature in record.features:

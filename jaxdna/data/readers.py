@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from jaxdna.data.files import BARE_SUFFIXES, as_text, has_suffix
 from jaxdna.data.tables import (
@@ -70,22 +70,28 @@ def _read_fastq(text: TextIO, path: Path) -> RawPieces:
         raise UserError(f"{path} is cut off or damaged at FASTQ record {count + 1:,}: {error}") from None
 
 
-def _read_genbank(text: TextIO, path: Path) -> RawPieces:
+def genbank_records(text: TextIO, path: Path, features: bool) -> Iterator[Any]:
+    """Biopython's `SeqRecord`s."""
     from Bio import BiopythonParserWarning
     from Bio.GenBank.Scanner import GenBankScanner
 
-    records = GenBankScanner().parse_records(text, do_features=False)
+    records = GenBankScanner().parse_records(text, do_features=features)
     while True:
         try:
             with warnings.catch_warnings():
-                # Only a cut matters to the bases, and Biopython merely warns of it.
+                # Biopython merely warns of a cut, and of a feature's location that it drops.
                 warnings.simplefilter("ignore", BiopythonParserWarning)
-                warnings.filterwarnings("error", "Premature end", BiopythonParserWarning)
+                warnings.filterwarnings("error", "Premature end|.*location to None", BiopythonParserWarning)
                 record = next(records, None)
         except (ValueError, AssertionError, IndexError, BiopythonParserWarning) as error:
             raise UserError(f"{path} is a cut-off or damaged GenBank file: {error}") from None
         if record is None:
             return
+        yield record
+
+
+def _read_genbank(text: TextIO, path: Path) -> RawPieces:
+    for record in genbank_records(text, path, features=False):
         if not record.seq.defined:
             raise UserError(
                 f"{path}: record {record.id!r} has no bases under ORIGIN. Download it with its sequence."

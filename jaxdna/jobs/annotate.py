@@ -12,7 +12,13 @@ from jaxdna.data.genes import read_genes
 from jaxdna.data.reference import Genome, open_reference
 from jaxdna.jobs.opening import ModelSource, open_model
 from jaxdna.progress import ProgressBar, ReadingBar, no_progress_bar, no_reading_bar
-from jaxdna.tasks.annotate import checked_contigs, circular_contigs, find_genes, require_gene_head
+from jaxdna.tasks.annotate import (
+    checked_contigs,
+    circular_contigs,
+    find_genes,
+    looks_like_table_4,
+    require_gene_head,
+)
 from jaxdna.tasks.genes.scoring import score_genes
 from jaxdna.tasks.genes.writing import GFF_SUFFIXES, PROTEIN_SUFFIXES, gff_lines, protein_lines, write_lines
 from jaxdna.tasks.result_tables import check_output, new_file
@@ -57,6 +63,11 @@ def annotate(
     lengths = {contig.name: contig.length for contig in contigs}
     with progress("Finding genes", sum(lengths.values()), 0) as advance:
         genes = find_genes(model.module, model.variables, head, reference, circles, table, advance)
+    if table == 11 and looks_like_table_4(genes, reference):
+        _log.warning(
+            "the genes are short and often end in TGA. If this is Mycoplasma or a relative, "
+            "where TGA is tryptophan, they are cut up: run again with --table 4."
+        )
     result: dict[str, Any] = {
         "contigs": len(contigs),
         "circular_contigs": len(circles & lengths.keys()),

@@ -75,9 +75,23 @@ def decoded_genes(scored: Iterable[tuple[Molecule, NDArray]], code: GeneticCode)
     return [gene for molecule, calls in decode(scored, code) for gene in _genes(molecule, calls, code)]
 
 
+def looks_like_table_4(genes: Iterable[Gene], genome: Reference) -> bool:
+    """Whether genes poor in G and C, which usually end in TAA, are short and mostly end in TGA."""
+    whole = [gene for gene in genes if not (gene.lacks_start or gene.lacks_stop)][:1000]
+    contigs = {contig.name: contig for contig in genome.contigs}
+    texts = [genome.fetch(contigs[gene.contig], gene.start, gene.stop) for gene in whole]
+    ending = sum(
+        text.endswith("TGA") if gene.strand == "+" else text.startswith("TCA")
+        for gene, text in zip(whole, texts, strict=True)
+    )
+    bases = "".join(texts)
+    is_poor = bases.count("G") + bases.count("C") < 0.42 * len(bases)
+    return len(whole) >= 50 and is_poor and ending > 0.45 * len(whole) and len(bases) < 650 * len(whole)
+
+
 def _genes(molecule: Molecule, calls: Calls, code: GeneticCode) -> Iterator[Gene]:
     for number, call in enumerate(zip(*(field.tolist() for field in calls), strict=True), 1):
-        start, stop, is_reverse, lacks_start, lacks_stop, *probabilities = call
+        start, stop, is_reverse, lacks_start, lacks_stop, probability, start_probability = call
         bases = molecule.bases.take(np.arange(start, stop), mode="wrap")
         protein = code.translate(reverse_complement(bases) if is_reverse else bases).removesuffix("*")
         yield Gene(
@@ -88,6 +102,7 @@ def _genes(molecule: Molecule, calls: Calls, code: GeneticCode) -> Iterator[Gene
             "-" if is_reverse else "+",
             lacks_start,
             lacks_stop,
-            *probabilities,
-            protein=protein if lacks_start else f"M{protein[1:]}",
+            probability,
+            start_probability,
+            protein if lacks_start else f"M{protein[1:]}",
         )

@@ -108,6 +108,7 @@ def test_parts_join_by_transcript_and_a_genes_two_proteins_stay_apart(tmp_path):
         (">X1.1\nACGT\n", "line 1: .* is not GFF3"),
         (GFF3[:-20], "line 8: .* is cut off"),
         (GENBANK[:-500], "cut-off or damaged GenBank"),
+        (GENBANK.replace("10..99", "10..x"), "damaged GenBank"),
         (gzip.compress(GFF3.encode())[:-12], "is cut off"),
         (GFF3.replace("X1.1", "other"), "no contig 'other'"),
         (GFF3.replace("\t1000\t", "\t1200\t"), "wrong assembly"),
@@ -117,7 +118,7 @@ def test_parts_join_by_transcript_and_a_genes_two_proteins_stay_apart(tmp_path):
         (rows("CDS 10 99 . . 0 ID=a"), "has no strand"),
         (rows("gene 10 99 . + . ID=a"), "has no CDS"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=message):

@@ -9,9 +9,9 @@ from Bio.Seq import Seq
 from jaxdna.data.codons import encode, genetic_code
 from jaxdna.data.genes import Span, read_genes
 from jaxdna.data.reference import open_reference
-from jaxdna.tasks.annotate import decoded_genes
+from jaxdna.tasks.annotate import decoded_genes, looks_like_table_4
 from jaxdna.tasks.genes.frames import Molecule
-from jaxdna.tasks.genes.writing import gff_lines, protein_lines, write_lines
+from jaxdna.tasks.genes.writing import Gene, gff_lines, protein_lines, write_lines
 from tests.genes.samples import other_strand, random_gene, random_genome, true_scores
 
 ODD_NAME = "#a;b=c,d%20~é"
@@ -64,3 +64,19 @@ def test_proteins_are_biopythons_translations(found, tmp_path):
         bases = bases if gene.strand == "+" else bases.reverse_complement()
         expected = bases.translate(11, to_stop=True) if gene.lacks_start else bases.translate(11, cds=True)
         assert (record.id, str(record.seq)) == (gene.id, str(expected))
+
+
+@pytest.mark.parametrize(
+    ("text", "strand", "expected"),
+    [
+        ("AAT" * 150 + "TGA", "+", True),
+        ("TCA" + "AAT" * 150, "-", True),
+        ("AAT" * 150 + "TAA", "+", False),
+        ("AAT" * 300 + "TGA", "+", False),
+        ("GCA" * 150 + "TGA", "+", False),
+    ],
+    ids=["cut-up", "cut-up-reverse", "other-stop", "long", "gc-rich"],
+)
+def test_genes_cut_up_at_tga_are_noticed(text, strand, expected):
+    genes = [Gene("x", "c", 0, len(text), strand, False, False, 1, 1, "")] * 50
+    assert looks_like_table_4(genes, open_reference({"c": text})) == expected

@@ -14,7 +14,7 @@ LONGEST_OVERLAP = 120
 _LONGEST_GENE = 100_000
 """That may cross the origin."""
 
-# Chosen on the genomes that the first stage of jaxdna-genes' training holds out.
+# Chosen on four genera, with a network that had not seen them.
 _MOTIF_WEIGHT = 0.4
 _STOP_WEIGHT, _CODING_WEIGHT, _START_WEIGHT, _LENGTH_WEIGHT, _BIAS = 0.3, 0.2, 0.5, 0.6, 0.6
 _THRESHOLD = 0.6
@@ -50,8 +50,9 @@ def decode(scored: Iterable[tuple[Molecule, NDArray]], code: GeneticCode) -> Ite
     motif = fit_motif(Candidates(*map(np.concatenate, zip(*strands, strict=True))))
     for molecule, forward, reverse in zip(molecules, strands[::2], strands[1::2], strict=True):
         length = len(molecule.bases) + 2 * _turn(molecule)
-        both = _best_of_each_frame(forward, motif), _mirrored(_best_of_each_frame(reverse, motif), length)
-        calls = Calls(*map(np.concatenate, zip(*both, strict=True)))
+        forward_calls = _best_of_each_frame(forward, motif)
+        reverse_calls = _mirrored(_best_of_each_frame(reverse, motif), length)
+        calls = Calls._make(np.hstack(pair) for pair in zip(forward_calls, reverse_calls, strict=True))
         calls = calls.take(calls.probability > _THRESHOLD)
         calls = calls.take(consistent(calls.start, calls.stop, calls.probability - _THRESHOLD))
         yield molecule, _once_around(calls, molecule) if molecule.is_circular else calls

@@ -47,7 +47,7 @@ class Candidates(NamedTuple):
         return np.cumsum(self.is_first) - 1
 
     def take(self, chosen: NDArray | slice) -> "Candidates":
-        taken = Candidates(*(field[chosen] for field in self))
+        taken = self._make(field[chosen] for field in self)
         return taken._replace(is_first=np.diff(self.frames[chosen], prepend=-1) != 0)
 
     def shares(self, scores: NDArray) -> NDArray:

@@ -49,4 +49,6 @@ def codon_scores(logits: Float[Array, "batch 2 6 length"]) -> Float[Array, "batc
 def scores_of_labels(labels: NDArray[np.int8]) -> NDArray[np.float16]:
     """The `codon_scores` of a network that is sure of `label_contig`'s labels, for the decoder's ceiling."""
     truth = Labels(*labels.swapaxes(0, 1))
-    return np.where(np.stack([truth.phase, truth.start, truth.stop], axis=1) == 1, *np.float16([10, -10]))
+    return np.where(
+        np.stack([truth.phase, truth.start, truth.stop], axis=1) == 1, np.float16(10), np.float16(-10)
+    )

@@ -18,7 +18,7 @@ from jaxdna.tasks.genes.network import by_strand, codon_scores, hide_tga
 from jaxdna.tasks.windows import Window, places
 
 _MARGIN_SHARE = 16
-"""Each base is seen with this part of the context on both sides. More costs time and gains nothing."""
+"""Each base is seen with this part of the context on both sides."""
 
 
 def scan(
