@@ -7,7 +7,7 @@ model:
   fold: 3
   groove_sizes: [3, 9, 27]
   widths: [192]
-  feed_forward_widths: [256]
+  feed_forward_widths: [128]
   attention_heads: [0]
   rotary_widths: [0]
   attention_radii: [null]
@@ -58,13 +58,7 @@ genomes:
 
 # The saved weights are an average over the last steps, so the rate need not fall.
 stages:
-  # The decoder's constants were chosen on the four genomes that this stage leaves out.
-  - held_out:
-      - brevibacterium_aurantiacum.fna.gz
-      - ecoli_k12_mg1655.fna.gz
-      - mjannaschii.fna.gz
-      - vagococcus_teuberi.fna.gz
-    augmentation: {shortened_genes: 0.7}
+  - augmentation: {shortened_genes: 0.5}
     optimizer: {steps: 8000, learning_rate: 3.0e-3, warmup_steps: 100, floor: 1.0, betas: [0.9, 0.98]}
 
 execution:
