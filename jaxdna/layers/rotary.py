@@ -1,11 +1,11 @@
 """Rotary position embedding."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxdna_kernels.backends import gpu
+from jaxdna_kernels.xla_fusion import stored
 
 
 def rotate(
@@ -34,11 +34,10 @@ def rotate(
     if gpu() and start % (2 * distance) == x.shape[-1] % (2 * distance) == 0:
         signed = np.stack([-frequencies, frequencies], axis=int(interleaved)).ravel()
         angles = positions * np.pad(signed, (start, room - width))[None, None, None]
-        # The barrier keeps XLA from computing them again for each head.
-        return _turn(x, *jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles))), distance)
+        return _turn(x, stored(jnp.cos(angles)), stored(jnp.sin(angles)), distance)
 
     angles = positions * frequencies[None, None, None]
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    cos, sin = stored(jnp.cos(angles)), stored(jnp.sin(angles))
     before, pairs, after = jnp.split(x, [start, start + width], axis=-1)
     pair_shape, axis = ((width // 2, 2), -1) if interleaved else ((2, width // 2), -2)
     a, b = jnp.unstack(pairs.astype(jnp.float32).reshape(*x.shape[:3], *pair_shape), axis=axis)
