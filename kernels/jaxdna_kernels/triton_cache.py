@@ -45,8 +45,9 @@ def import_jax_triton() -> Any:
 
 def cached(key: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """`compute()`, or what it gave for this key before. A damaged or read-only cache only costs time."""
-    folder = jax.config.jax_compilation_cache_dir
-    if not folder or "://" in folder or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    folder = settings["jax_compilation_cache_dir"]
+    if not folder or "://" in folder or not settings["jax_enable_compilation_cache"]:
         return compute()
     path = Path(folder, "triton-1", hashlib.sha256(key.encode()).hexdigest())
     with contextlib.suppress(OSError, EOFError, ValueError, zlib.error):

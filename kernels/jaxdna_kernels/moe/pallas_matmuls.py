@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -43,9 +42,8 @@ class Groups(NamedTuple):
     @classmethod
     def single(cls, rows: int) -> "Groups":
         """All rows go to one expert."""
-        return cls(
-            *(np.array(x, np.int32) for x in ([0], [rows // STEP], [0] * (rows // TILE), [rows // TILE]))
-        )  # type: ignore[arg-type]
+        fields = [0], [rows // STEP], [0] * (rows // TILE), [rows // TILE]
+        return cls(*(jnp.array(field, jnp.int32) for field in fields))
 
 
 def _silu(x: Array) -> tuple[Array, Array]:
@@ -71,7 +69,7 @@ def _square(matrix: Any, row: Any, column: Any) -> Any:
     return matrix.at[pl.ds(row, PIECE), pl.ds(column, PIECE)]
 
 
-def _corners(product: Array) -> list[tuple[int, int]]:
+def _corners(product: Array) -> list[tuple[int, ...]]:
     return list(itertools.product(*(range(0, size, PIECE) for size in product.shape)))
 
 

@@ -26,7 +26,8 @@ TILE = 128
 STEP = 64
 PIECE = 64
 """Results leave in squares of this size."""
-SETTINGS = {"stages": 5, "pieces": 4, "cluster": 2}
+# Tuned on an H100. The ring's stages and each warpgroup's buffers for pieces fill its shared memory.
+STAGES, BUFFERS = 5, 4
 
 
 class Panel(NamedTuple):
@@ -84,7 +85,7 @@ def multiply(
     name: str,
     schedule: Callable[..., tuple[Any, Callable[[Array], Tile]]],
     panels: Sequence[Panel],
-    inputs: Sequence[Array],
+    inputs: Sequence[Any],
     outputs: Sequence[jax.ShapeDtypeStruct],
 ) -> Sequence[Array]:
     """`schedule(*inputs, *outputs)` gives the even number of tiles, and a function that describes one.
@@ -92,13 +93,13 @@ def multiply(
     The last of `panels` is the right operand, and the others are left ones.
     """
     card, dtype = gpu(), outputs[0].dtype
-    stages, pieces = SETTINGS["stages"], SETTINGS["pieces"]
-    cluster = 1 if interpreting() else SETTINGS["cluster"]
+    # The interpreter has no clusters, and three programs there give each several tiles.
+    cluster = 1 if interpreting() else 2
     programs = card.multiprocessors // cluster * cluster if card else 3
 
     def kernel(*refs: Any) -> None:
-        *refs, ring, full, free, staging_buffers, staging_filled = refs
-        count, describe = schedule(*refs)
+        *arrays, ring, full, free, staging_buffers, staging_filled = refs
+        count, describe = schedule(*arrays)
         warpgroup, first = lax.axis_index("warpgroup"), lax.axis_index("program") * cluster
         if cluster > 1:
             first += lax.axis_index("pair")
@@ -115,26 +116,26 @@ def multiply(
         def copy(tile: Tile, owner: Array, filled: Array) -> None:
             @pl.loop(jnp.int32(0), jnp.int32(tile.steps))
             def _(step: Array) -> None:
-                slot = _rem(filled + step, stages)
+                slot = _rem(filled + step, STAGES)
                 plgpu.barrier_wait(free.at[slot])
                 for panel, source, buffer in zip(panels, tile.sources, ring, strict=True):
                     place = pl.ds(source.first_summed + step * STEP, STEP), pl.ds(source.start, panel.size)
                     plgpu.copy_gmem_to_smem(
                         source.matrix.at[place[::-1] if panel.summed_last else place],
                         buffer.at[slot],
-                        full.at[owner * stages + slot],
+                        full.at[owner * STAGES + slot],
                         collective_axes="pair" if panel.shared and cluster > 1 else None,
                     )
 
         def work(tile: Tile, owner: Array, filled: Array) -> None:
             def release(step: Array) -> None:
-                pl.when(step >= 0)(lambda: plgpu.barrier_arrive(free.at[_rem(filled + step, stages)]))
+                pl.when(step >= 0)(lambda: plgpu.barrier_arrive(free.at[_rem(filled + step, STAGES)]))
 
             def accumulate(*accumulators: Any) -> list[Array]:
                 @pl.loop(jnp.int32(0), jnp.int32(tile.steps))
                 def _(step: Array) -> None:
-                    slot = _rem(filled + step, stages)
-                    plgpu.barrier_wait(full.at[warpgroup * stages + slot])
+                    slot = _rem(filled + step, STAGES)
+                    plgpu.barrier_wait(full.at[warpgroup * STAGES + slot])
                     *lefts, right = (buffer.at[slot] for buffer in ring)
                     right = right.transpose((1, 0)) if panels[-1].summed_last else right
                     for accumulator, left, panel in zip(accumulators, lefts, panels, strict=False):
@@ -149,8 +150,8 @@ def multiply(
             @pl.when(owner == warpgroup)
             def _() -> None:
                 staging = Staging(
-                    [staging_buffers.at[warpgroup, piece] for piece in range(pieces)],
-                    [staging_filled.at[2 * pair + warpgroup] for pair in range(pieces // 2)],
+                    [staging_buffers.at[warpgroup, piece] for piece in range(BUFFERS)],
+                    [staging_filled.at[2 * pair + warpgroup] for pair in range(BUFFERS // 2)],
                 )
                 tile.prepare(staging)
                 shapes = [plgpu.ACC((panel.size, TILE)) for panel in panels[:-1]]
@@ -160,10 +161,10 @@ def multiply(
         @pl.when(warpgroup == 2)
         def _() -> None:
             plgpu.set_max_registers(40, action="decrease")
-            for slot in range(stages):
+            for slot in range(STAGES):
                 plgpu.barrier_arrive(free.at[slot])
             for_each_tile(copy)
-            for slot in range(stages):
+            for slot in range(STAGES):
                 plgpu.barrier_wait(free.at[slot])
 
         @pl.when(warpgroup < 2)
@@ -174,14 +175,14 @@ def multiply(
 
     shapes = [(panel.size, STEP) if panel.summed_last else (STEP, panel.size) for panel in panels]
     scratch = (
-        [matrix_buffer((stages, *shape), dtype) for shape in shapes],
+        [matrix_buffer((STAGES, *shape), dtype) for shape in shapes],
         # A warpgroup must see every turn of a barrier that it waits on, so each has its own.
-        plgpu.Barrier(num_arrivals=len(panels), num_barriers=2 * stages),
-        plgpu.ClusterBarrier(collective_axes=("pair",), num_barriers=stages)
+        plgpu.Barrier(num_arrivals=len(panels), num_barriers=2 * STAGES),
+        plgpu.ClusterBarrier(collective_axes=("pair",), num_barriers=STAGES)
         if cluster > 1
-        else plgpu.Barrier(num_barriers=stages),
-        matrix_buffer((2, pieces, PIECE, PIECE), dtype),
-        plgpu.Barrier(num_arrivals=2, num_barriers=pieces),
+        else plgpu.Barrier(num_barriers=STAGES),
+        matrix_buffer((2, BUFFERS, PIECE, PIECE), dtype),
+        plgpu.Barrier(num_arrivals=2, num_barriers=BUFFERS),
     )
     pairs = {"cluster": (cluster,), "cluster_names": ("pair",)} if cluster > 1 else {}
     call = kernel_call(
