@@ -12,7 +12,7 @@ import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
-from jaxdna.compiling import COMPILER_OPTIONS
+from jaxdna.compiling import Program
 from jaxdna.parallel.placement import fill_rows, padded_rows
 from jaxdna.parallel.rules import AXES, AnyMesh, axes_of, row_axes, stored_specs, working_specs
 
@@ -68,7 +68,7 @@ def map_rows(
     return _map_rows(plain, bound.args, tuple(bound.keywords.items()), mesh, variables, rows)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3), compiler_options=COMPILER_OPTIONS)
+@functools.partial(Program, static_argnums=(0, 1, 2, 3))
 def _map_rows(
     function: Callable[..., PyTree], first: tuple, named: tuple, mesh: AnyMesh, variables: PyTree, rows: tuple
 ) -> PyTree:
@@ -76,7 +76,7 @@ def _map_rows(
     return on_shards(lambda *arrays: (bound(*arrays), None), mesh, variables, *rows)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=COMPILER_OPTIONS)
+@functools.partial(Program, static_argnums=(0, 1, 2))
 def sum_rows(
     function: Callable[..., PyTree], mesh: AnyMesh, module: Hashable, variables: PyTree, *rows: PyTree
 ) -> PyTree:

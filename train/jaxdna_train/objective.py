@@ -184,7 +184,7 @@ def _sum_over(axes: tuple[str, ...], own: Array) -> Array:
     return jax.lax.psum(own, axes)
 
 
-_sum_over.defjvp(lambda axes, own, tangents: (_sum_over(axes, *own), *tangents))
+_sum_over.defjvp(lambda axes, own, tangents: (_sum_over(axes, *own), tangents[0]))
 
 
 def _split(batch: Batch, count: int, fillers: Fillers) -> dict[str, Array]:
