@@ -91,7 +91,8 @@ def _gradients(scale: float, tiling: Tiling, *rows: Array) -> Arrays:
     q, k, v, low, high, log_total, mean, d_out = rows
     dot = functools.partial(_dot, dtype=q.dtype)
     # XLA's CPU products are slow when the left factor is transposed, so dk and dv are summed as transposes.
-    q_t, d_out_t = q.mT, d_out.mT
+    # Without the barriers, XLA undoes that whenever the loops have one step.
+    q_t, d_out_t = jax.lax.optimization_barrier((q.mT, d_out.mT))
 
     def visit_block(block: Span, gradients: Arrays) -> Arrays:
         queries, d_outs, log_totals, means = map(block.read, (q, d_out, log_total, mean))
@@ -115,4 +116,4 @@ def _gradients(scale: float, tiling: Tiling, *rows: Array) -> Arrays:
 
     zeros = jnp.zeros_like(q), jnp.zeros_like(q_t, jnp.float32), jnp.zeros_like(d_out_t, jnp.float32)
     dq, dk_t, dv_t = fold_query_blocks(tiling, visit_block, zeros)
-    return dq, dk_t.mT, dv_t.mT
+    return dq, *(x.mT for x in jax.lax.optimization_barrier((dk_t, dv_t)))

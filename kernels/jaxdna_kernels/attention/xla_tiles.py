@@ -23,7 +23,7 @@ class Limits(NamedTuple):
     """Of all the rows that are copied out together."""
 
 
-LIMITS = {"cpu": Limits(1024, 512, 2**19, 2**13), "gpu": Limits(1024, 4096, 2**27, 2**24)}
+LIMITS = {"cpu": Limits(1024, 512, 2**19, 2**15), "gpu": Limits(1024, 4096, 2**27, 2**24)}
 
 
 class Tiling(NamedTuple):

@@ -1,7 +1,7 @@
 """The convolution and the gated norm in XLA.
 
 Their gradients are written out because XLA's CPU backend is several times slower on the pads and
-broadcast reductions that differentiation gives. For the same reason sums are matrix products.
+broadcast reductions that differentiation gives. For the same reason short sums are matrix products.
 """
 
 import functools
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdna_kernels.segments import PADDING
+from jaxdna_kernels.xla_fusion import stored
 
 
 def row_sums(x: Array) -> Array:
@@ -19,12 +20,9 @@ def row_sums(x: Array) -> Array:
     return sums.reshape(*x.shape[:-1], 1)
 
 
-def column_sums(x: Array, weights: Array | None = None) -> Array:
-    """Weighted sums over all axes but the last."""
-    rows = x.reshape(-1, x.shape[-1])
-    return jnp.dot(
-        jnp.ones(len(rows), x.dtype) if weights is None else weights.ravel(), rows, precision="highest"
-    )
+def column_sums(x: Array) -> Array:
+    """Sums over all axes but the last."""
+    return x.reshape(-1, x.shape[-1]).sum(axis=0)
 
 
 def _shift(x: Array, offset: int) -> Array:
@@ -55,6 +53,9 @@ def _taps(kernel: Array, runs: Array, reverse: bool) -> list[tuple[Array, int, A
 
 
 def _filter(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> Array:
+    # A loop over layers would slice the weights anew for each element, which keeps a CPU from vectorising.
+    weights = stored(jnp.concatenate([kernel, bias[None]]).reshape(len(bias), -1)).reshape(-1, len(bias))
+    kernel, bias = weights[:-1], weights[-1]
     total = jnp.where(runs == PADDING, 0, bias[None])
     for tap, offset, inside in _taps(kernel, runs, reverse):
         total += jnp.where(inside, _shift(x, offset).astype(jnp.float32), 0) * tap
@@ -121,7 +122,7 @@ def _norm_backward(epsilon: float, saved: tuple, cotangent: Array) -> tuple:
         product = cotangent * opening * y
         along = jnp.dot(product, scale[d], precision="highest")[:, None] * inverse[d] ** 3 / y.shape[-1]
         d_gated.append(cotangent * scale[d, None] * inverse[d] - y * opening * along)
-        d_scale.append(column_sums(product, inverse[d]))
+        d_scale.append(column_sums(product * inverse[d]))
     d_gate = _silu_gradient(logit, d_gated[0] * wide[0] + d_gated[1] * wide[1])
     return (
         tuple((d * opening).astype(gate.dtype) for d in d_gated),
