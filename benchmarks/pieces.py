@@ -59,7 +59,7 @@ PIECES = {
     "gpu/experts": Piece("experts", {"tokens": 32768}),
     "gpu/grouped-matmuls": Piece("grouped_matmuls", {"tokens": 32768}),
     "cpu/bimamba": Piece("mamba_layer", {"width": 512, "length": 4096}),
-    "cpu/attention-multi-window": _attention(1, 8192, 4, 64, *_WINDOWS),
+    "cpu/attention-multi-window": _attention(1, 4096, 4, 64, *_WINDOWS),
     "cpu/experts": Piece("experts", {"tokens": 2048}),
     **{
         f"cpu/{preset}-{size}": _model(preset, *shape)

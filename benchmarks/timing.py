@@ -10,6 +10,8 @@ from typing import Any
 
 import jax
 
+from jaxdna_kernels.backends import gpu
+
 
 def _finish(result: Any) -> None:
     jax.block_until_ready(result)
@@ -19,6 +21,9 @@ def _finish(result: Any) -> None:
 
 
 def _seconds_per_call(call: Callable[[], Any], calls: int) -> float:
+    if not gpu():
+        # PyTorch's threads spin for a while after their work, at the next contender's cost.
+        time.sleep(0.02)
     start = time.perf_counter()
     for _ in range(calls):
         result = call()
@@ -31,15 +36,18 @@ def milliseconds(
 ) -> dict[str, float]:
     """Each contender's median time after a warm-up. Rounds alternate, so that drift hits all alike.
 
-    By default there are from 3 to 9 of them, as many as fit in a second and a half.
+    By default there are from 3 to 9 of them, as many as fit in the time of 30 bursts.
     """
     if not warm:
         for call in contenders.values():
             _finish(call())
     seconds = {name: _seconds_per_call(call, 1) for name, call in contenders.items()}
-    # Bursts of 50 ms hide the cost of dispatch and of waiting for the device.
-    calls = {name: max(1, min(200, int(0.05 / seconds[name]))) for name in contenders}
-    rounds = rounds or max(3, min(9, int(1.5 / sum(calls[name] * seconds[name] for name in contenders))))
+    # Bursts hide the cost of dispatch, of waiting for the device, and of a CPU's cold caches.
+    burst = 0.05 if gpu() else 0.2
+    calls = {name: max(1, min(200, int(burst / seconds[name]))) for name in contenders}
+    rounds = rounds or max(
+        3, min(9, int(30 * burst / sum(calls[name] * seconds[name] for name in contenders)))
+    )
     times = [
         {name: _seconds_per_call(call, calls[name]) for name, call in contenders.items()}
         for _ in range(rounds)
