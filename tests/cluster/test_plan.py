@@ -127,7 +127,7 @@ def test_the_command_names_a_setting_that_fits(compiler, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(bool(importlib.util.find_spec("jax_cuda13_plugin")), reason="the compiler is installed")
 def test_without_the_compiler_the_extra_is_named():
-    with pytest.raises(UserError, match=r"jaxdna\[plan\]"):
+    with pytest.raises(UserError, match="`plan` extra"):
         jaxdna.plan("trinity-tiny", "8xh200")
 
 

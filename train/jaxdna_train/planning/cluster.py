@@ -16,7 +16,7 @@ _MOST_GPUS = 4096
 _NEEDED = ("triton", "jax_triton")
 _INSTALL = (
     "plan needs XLA's GPU compiler and Triton, though no GPU or CUDA toolkit; "
-    "on Linux, install them with jaxdna's `plan` extra (pip install 'jaxdna[plan]')"
+    "on Linux, install them with jaxdna's `plan` extra (pip install '.[plan]' in its checkout)"
 )
 _CHIPS = {
     80: "cuda_compute_capability { major: 8 } core_count: 108 fpus_per_core: 64 clock_rate_ghz: 1.41 "

@@ -18,8 +18,9 @@ from jaxdna_train.peak import peak_rate
 from jaxdna_train.planning.cluster import Cluster
 from jaxdna_train.planning.collectives import Collective, find_collectives
 
-ASSUMED_ARITHMETIC_SHARE = 0.35
-"""Of the data sheet's rate, while a device computes."""
+ASSUMED_ARITHMETIC_SHARES = {"trinity": 0.45, "hybridmoe": 0.35, "ldarnet": 0.1}
+"""Of the data sheet's rate, for a large model. Scans are bound by memory, and so reach far less."""
+_OTHER_ARCHITECTURES_SHARE = 0.3
 ASSUMED_LINK_SHARE = 0.7
 
 logger = logging.getLogger(__name__)
@@ -80,12 +81,16 @@ class CompiledStage:
             "estimate": {
                 "seconds_per_step": arithmetic + traffic,
                 "traffic_seconds_per_step": traffic,
-                "assumed_arithmetic_share": ASSUMED_ARITHMETIC_SHARE,
+                "assumed_arithmetic_share": self._arithmetic_share,
                 "assumed_link_share": ASSUMED_LINK_SHARE,
             },
             "kernel_calls": self.kernel_calls,
             "compile_seconds": self.compile_seconds,
         }
+
+    @property
+    def _arithmetic_share(self) -> float:
+        return ASSUMED_ARITHMETIC_SHARES.get(self.layout.model.architecture, _OTHER_ARCHITECTURES_SHARE)
 
     def _arithmetic_seconds(self) -> float:
         data, execution, gpu = self.stage.data, self.stage.execution, self.cluster.card.gpu
@@ -93,7 +98,7 @@ class CompiledStage:
             peak = peak_rate(execution, gpu.kind).flops
         # Rows of padding take their time too, and recomputing adds a fourth pass to the three.
         own_share = self.rows * data.micro_batches(self.layout.mesh.size) / data.batch
-        return self.flops * own_share * (4 / 3 if execution.remat else 1) / (ASSUMED_ARITHMETIC_SHARE * peak)
+        return self.flops * own_share * (4 / 3 if execution.remat else 1) / (self._arithmetic_share * peak)
 
     def _traffic_seconds(self) -> float:
         """As if none of it were hidden behind arithmetic."""
