@@ -7,7 +7,7 @@ from jaxdna_kernels.backends import Backend, BackendError, Kernel
 
 SIZE_MULTIPLE = 256
 FEWEST_ROWS = 4096
-"""Below this the kernels save less than they take to compile."""
+"""Fewer rows leave little to save, and each shape takes seconds to compile."""
 
 
 def obstacle() -> str | None:

@@ -52,4 +52,4 @@ def _example(dtype: jnp.dtype) -> Example:
     return Example(call, (*rows, *jnp.asarray(random.uniform(0.5, 1.5, (2, 200)), jnp.float32)))
 
 
-KERNEL = Kernel("norm", _example, {"triton": GpuBackend()})
+KERNEL = Kernel("norm", _example, {"triton": GpuBackend(proven_on=("H100",))})
