@@ -44,7 +44,6 @@ def assert_as_on_one_device(name, rows, *arguments, **execution):
         on_one_device(name, rows),
         train(name, rows, *arguments, **execution),
     )
-    print(name, arguments, execution, np.abs(found.loss - expected.loss).max())
     np.testing.assert_allclose(found.loss, expected.loss, rtol=0, atol=1e-4, equal_nan=False)
     # Adam hides a gradient's scale from the losses.
     np.testing.assert_allclose(found.gradient_norm, expected.gradient_norm, rtol=1e-3)
@@ -57,7 +56,7 @@ def assert_as_on_one_device(name, rows, *arguments, **execution):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "micro_batches", "remat"),
-    [((8, 1, 1), 1, False), ((1, 8, 1), 1, True), ((2, 2, 2), 2, False)],
+    [((8, 1, 1), 1, False), ((1, 4, 2), 1, True), ((2, 2, 2), 2, False)],
     ids=str,
 )
 @pytest.mark.parametrize("name", ["trinity", "hybridmoe", "ldarnet"])
