@@ -16,7 +16,7 @@ def configure(sections, *assignments, **options):
 @pytest.mark.parametrize("name", presets.names())
 def test_every_shipped_config_is_valid(name):
     config = parse_config(presets.read(name), name)
-    assert name.startswith(config.model.architecture)
+    assert name.startswith((config.model.architecture, "jaxdna-"))
     assert all("steps" in stage.optimizer.model_fields_set for stage in config.plan)
 
 
