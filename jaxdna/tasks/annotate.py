@@ -63,11 +63,11 @@ def find_genes(
     on_progress: OnProgress | None = None,
 ) -> list[Gene]:
     """In the order of the contigs, and from left to right."""
-    molecules = (
+    molecules = [
         Molecule(contig.name, encode(genome.fetch(contig, 0, contig.length)), contig.name in circular)
         for contig in genome.contigs
         if contig.length >= SHORTEST_GENE
-    )
+    ]
     return decoded_genes(scan(module, variables, head, molecules, table, on_progress), genetic_code(table))
 
 

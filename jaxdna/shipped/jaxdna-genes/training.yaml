@@ -59,7 +59,9 @@ genomes:
 # The saved weights are an average over the last steps, so the rate need not fall.
 stages:
   - augmentation: {shortened_genes: 0.5}
-    optimizer: {steps: 8000, learning_rate: 3.0e-3, warmup_steps: 100, floor: 1.0, betas: [0.9, 0.98]}
+    optimizer: {steps: 2900, learning_rate: 3.0e-3, warmup_steps: 100, floor: 1.0, betas: [0.9, 0.98]}
+
+save_every: 100
 
 execution:
   unroll: true
