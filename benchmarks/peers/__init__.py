@@ -5,4 +5,4 @@ import torch
 # Past this many shapes of one function, torch.compile would fall back on eager mode.
 torch._dynamo.config.recompile_limit = 64
 # On a GPU our routers multiply in parts of bfloat16. TF32 is the nearest here, and a little coarser.
-torch.backends.cuda.matmul.allow_tf32 = True
+torch.backends.cuda.matmul.allow_tf32 = torch.cuda.is_available()
