@@ -19,12 +19,13 @@ import jaxdna
 import jaxdna_kernels
 from jaxdna.errors import UserError
 from jaxdna.layers.execution import Execution
-from jaxdna_kernels import attention
+from jaxdna_kernels import attention, feed_forward, moe
 from jaxdna_kernels.backends import BackendError, Kernel, gpu, interpreting
 from jaxdna_kernels.checking import compare
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "triton", "jax-triton", "torch")
 _HEAD_SIZES = (32, 64, 128, 256)
+_ROWS, _WIDTH = (512, 8192), 1024
 _NVIDIA_SMI_SECONDS = 20
 
 
@@ -104,16 +105,23 @@ def check(kernel: Kernel, backend: str, dtype: str) -> Outcome:
 
 def _default_backend(kernel: Kernel) -> str | None:
     try:
-        if kernel is not attention.KERNEL:
-            return kernel.choose("auto")
-        chosen = {
-            size: attention.choose_backend("auto", Execution().compute_dtype, size) for size in _HEAD_SIZES
-        }
+        chosen = _choices(kernel)
     except Exception:  # The check on first use has failed; the outcomes say how.
         return None
-    if len(set(chosen.values())) == 1:
-        return chosen[_HEAD_SIZES[0]]
-    return ", ".join(f"{backend} at head size {size}" for size, backend in chosen.items())
+    if len(backends := set(chosen.values())) == 1:
+        return backends.pop()
+    return ", ".join(f"{backend} at {shape}" for shape, backend in chosen.items())
+
+
+def _choices(kernel: Kernel) -> dict[str, str]:
+    """What `auto` takes, at each shape that may change it."""
+    dtype = Execution().compute_dtype
+    if kernel is attention.KERNEL:
+        return {f"head size {size}": attention.choose_backend("auto", dtype, size) for size in _HEAD_SIZES}
+    for package in (feed_forward, moe):
+        if kernel is package.KERNEL:
+            return {f"{n:,} rows": package.choose_backend("auto", dtype, n, _WIDTH, _WIDTH) for n in _ROWS}
+    return {"any shape": kernel.choose("auto")}
 
 
 def _version(library: str) -> str | None:
