@@ -5,11 +5,15 @@
 """
 
 import argparse
+import contextlib
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -65,30 +69,65 @@ def mixed(model: jaxdna.Model, folder: Path, options: argparse.Namespace) -> dic
     genome, rng = next(read_sequences(EMBEDDED_GENOME)).sequence, np.random.default_rng(0)
     lengths = np.exp(rng.uniform(np.log(50), np.log(model.config.context), options.sequences)).astype(int)
     equal = 2 ** round(np.log2(lengths.mean()))
-    compiling: list[tuple[str, float]] = []
+    compiled: list[str] = []
 
     def listen(event: str, seconds: float, fun_name: str = "", **_: Any) -> None:
-        if "/compile/" in event and fun_name in ("_forward", "jit(_forward)"):
-            compiling.append((event, seconds))
+        if "backend_compile" in event and "_forward" in fun_name:
+            compiled.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    figures: dict[str, Any] = {"bases": int(lengths.sum()), "equal_length": equal}
-    for name, own in (("equal", np.full(lengths.sum() // equal // 3, equal)), ("mixed", lengths)):
+    files = {"mixed": lengths, "equal": np.full(lengths.sum() // equal // 2, equal)}
+    for name, own in files.items():
         starts = rng.integers(len(genome) - own)
         records = (f">{i}\n{genome[x : x + n]}\n" for i, (x, n) in enumerate(zip(starts, own, strict=True)))
-        (folder / "input.fa").write_text("".join(records))
-        jax.clear_caches()
-        compiling.clear()
-        start = time.perf_counter()
-        embed(model, folder / "input.fa", out=folder / "out.npz")
-        total, compile_seconds = time.perf_counter() - start, sum(seconds for _, seconds in compiling)
-        figures |= {
-            f"{name}_shapes": sum("backend_compile" in event for event, _ in compiling),
-            f"{name}_compile_s": round(compile_seconds, 1),
-            f"{name}_running_s": round(total - compile_seconds, 1),
-            f"{name}_bases_per_s": round(own.sum() / (total - compile_seconds)),
-        }
-    return figures | {"ratio": round(figures["mixed_bases_per_s"] / figures["equal_bases_per_s"], 3)}
+        (folder / f"{name}.fa").write_text("".join(records))
+    start = time.process_time()
+    embed(model, folder / "mixed.fa", out=folder / "out.npz")
+    figures: dict[str, Any] = {
+        "bases": int(lengths.sum()),
+        "shapes": len(compiled),
+        "first_processor_s": round(time.process_time() - start),
+    }
+    model.embed([genome[:equal]] * 256)
+
+    # The machine's speed drifts, so the two files take turns of a few batches each.
+    seconds, done = {name: np.zeros(2) for name in files}, dict.fromkeys(files, 0.0)
+    turn = threading.Condition()
+
+    def run(name: str) -> None:
+        began = np.zeros(2)
+
+        def take_turns(bases: float = 0, note: str | None = None) -> None:
+            nonlocal began
+            done[name] += bases / files[name].sum()
+            if began.any() and done[name] < min(done.values()) + 0.04:
+                return
+            seconds[name] += _clocks() - began if began.any() else 0
+            turn.notify_all()
+            turn.wait_for(lambda: done[name] <= min(done.values()))
+            began = _clocks()
+
+        with turn:
+            take_turns()
+            bar = contextlib.nullcontext(take_turns)
+            embed(model, folder / f"{name}.fa", out=folder / f"{name}.npz", progress=lambda *_: bar)
+            seconds[name] += _clocks() - began
+            done[name] = math.inf
+            turn.notify_all()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, files))
+    rates = {name: own.sum() / seconds[name] for name, own in files.items()}
+    figures |= {f"{name}_bases_per_s": rate.round().tolist() for name, rate in rates.items()}
+    return {
+        **figures,
+        "ratio": (rates["mixed"] / rates["equal"]).round(3).tolist(),
+        "pairs": "clock, processor",
+    }
+
+
+def _clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def main() -> None:

@@ -20,18 +20,17 @@ TESTING = {
     "prokaryotes": ["prokaryotes/ecoli_k12_mg1655.fna.gz", "prokaryotes/vagococcus_teuberi.fna.gz"],
     "eukaryotes": ["eukaryotes/dmelanogaster_1pct.fa.gz", "eukaryotes/human_NT_187562.fa.gz"],
 }
-TEST_BASES = 512_000
-"""From the start of each file."""
 
 
 def prepare(name: str, data: Path, stores: Path) -> None:
     build_store([data / file for file in TRAINING[name]], stores / name, overwrite=True)
 
 
-def held_out(name: str, data: Path) -> dict[str, str]:
+def held_out(name: str, data: Path, bases: int) -> dict[str, str]:
+    """So many bases from the start of each file."""
     sequences = {}
     for file in TESTING[name]:
-        wanted = TEST_BASES
+        wanted = bases
         for record in read_sequences(data / file):
             if wanted > 0:
                 sequences[f"{file} {record.id}"] = record.sequence[:wanted]

@@ -11,9 +11,10 @@ from jaxdna.data.rows import read_rows
 
 def take(measure: Measure, model: jaxdna.Model, data: Path, seed: int) -> dict[str, Any]:
     """The run's seed goes to what trains. Masks, splits and shuffles are the same for every run."""
-    options, files = measure.options, measure.data
+    options, files = dict(measure.options), measure.data
     if measure.job == "evaluate":
-        return jaxdna.evaluate(model, genomes.held_out(files, data), **options)
+        sequences = genomes.held_out(files, data, options.pop("bases", 512_000))
+        return jaxdna.evaluate(model, sequences, **options)
     if measure.job == "finetune":
         splits = {split: _examples(data / file) for split, file in files.items()}
         return jaxdna.finetune(model, splits, seed=seed, **options).report

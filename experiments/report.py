@@ -53,7 +53,7 @@ def _values(seeds: Sequence[Mapping[str, Any]], path: str) -> np.ndarray:
 
 
 def table(experiment: Experiment, results: Results) -> str:
-    """Markdown, with the mean over the seeds and their standard deviation."""
+    """Markdown, with the seeds' mean, standard deviation and number."""
     rows = [["", *results], ["---"] * (len(results) + 1)]
     for key, form in _COSTS.items():
         found = [_values(seeds, f"{TRAINING}/{key}") for seeds in results.values()]
@@ -72,10 +72,10 @@ def table(experiment: Experiment, results: Results) -> str:
 
 def _spread(values: np.ndarray) -> str:
     if len(values) < 2:
-        return "".join(f"{value:.4f}" for value in values)
+        return "".join(f"{value:.3f} (1)" for value in values)
     deviation = values.std(ddof=1)
-    digits = 4 if deviation < 0.002 else 3 if deviation < 0.05 else 2
-    return f"{values.mean():.{digits}f} ± {deviation:.{digits}f}"
+    digits = 4 if deviation < 0.001 else 3
+    return f"{values.mean():.{digits}f} ± {deviation:.{digits}f} ({len(values)})"
 
 
 def _plot(experiment: Experiment, results: Results) -> Figure:

@@ -15,7 +15,7 @@ MOST_SHAPES = 10
 """For windows no longer than the context."""
 
 _MANY_WINDOWS = 5000
-_MOST_PADDING = 0.14
+_MOST_PADDING = 0.12
 _CACHED_COST = 1 / 16
 """A large job that wastes more than that on padding counts a shape at about its cost from JAX's cache."""
 

@@ -5,7 +5,7 @@ import pytest
 
 from experiments import genomes, runs
 from experiments.__main__ import main
-from experiments.config import SEEDS, names, read_experiment, run_config, training_flops
+from experiments.config import CONFIGS, SEEDS, names, read_experiment, run_config, training_flops
 from experiments.report import look_up
 from tests.api.samples import dna
 
@@ -60,6 +60,17 @@ def test_every_variant_differs_and_gets_the_same_compute(name):
         assert training_flops(config) == pytest.approx(experiment.flops, rel=0.01)
 
 
+def test_each_committed_result_belongs_to_a_config_as_it_stands():
+    saved, found = CONFIGS.parent / "results", set()
+    for experiment in map(read_experiment, names()):
+        for run in (
+            runs.Run(experiment, name, seed, saved) for name in experiment.variants for seed in SEEDS
+        ):
+            found |= {(run.folder.name, name) for name in run.results()}
+    assert found == {(file.parent.name, file.stem.partition("-")[0]) for file in saved.glob("runs/*/*.json")}
+    assert found
+
+
 def test_no_genome_is_both_trained_and_tested_on():
     training, testing = (
         {file for files in x.values() for file in files} for x in (genomes.TRAINING, genomes.TESTING)
@@ -85,7 +96,7 @@ def test_an_experiment_resumes_and_shares_equal_runs(tmp_path, monkeypatch, caps
         main(["trinity-size", *arguments])
     main(["trinity-size", *arguments])
     assert calls[4] == calls[5] and len(set(calls)) == len(calls) - 1 == 3 * len(SEEDS)
-    assert capsys.readouterr().out.count("| 1.010 ± 0.010 ") == 3
+    assert capsys.readouterr().out.count("| 1.010 ± 0.010 (3) ") == 3
     main(["trinity-ablation", *arguments, "--variants", "multi-window"])
     assert len(calls) == 10 and "9 measurements are still to be taken" in capsys.readouterr().out
 
