@@ -81,14 +81,16 @@ class Shapes:
         most = MOST_SHAPES - (0 if complete or self._lengths[-1] >= self._context else 4)
         while len(self._lengths) < most:
             best = max(counts, key=lambda length: self._saving(length, counts))
-            if self._saving(best, counts) <= self._cost(lengths):
+            if self._saving(best, counts) <= self._cost(lengths, complete):
                 break
             self._add(best, counts, complete)
 
-    def _cost(self, lengths: Lengths) -> float:
+    def _cost(self, lengths: Lengths, complete: bool) -> float:
         padded = sum(count * self.holding(length).length for length, count in lengths.items())
         padding = 1 - sum(count * length for length, count in lengths.items()) / padded
-        wasteful = sum(lengths.values()) >= _MANY_WINDOWS and padding > _MOST_PADDING
+        # A stream that spent its shapes on small savings would have none for the lengths to come.
+        allowed = _MOST_PADDING if complete else 2 * _MOST_PADDING
+        wasteful = sum(lengths.values()) >= _MANY_WINDOWS and padding > allowed
         return self._bases_per_compilation * (_CACHED_COST if wasteful else 1)
 
     def _coarse(self, length: int, complete: bool) -> int:
