@@ -1,7 +1,7 @@
 """From the network's scores to the best consistent set of genes."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,9 +50,11 @@ def decode(scored: Iterable[tuple[Molecule, NDArray]], code: GeneticCode) -> Ite
     motif = fit_motif(Candidates(*map(np.concatenate, zip(*strands, strict=True))))
     for molecule, forward, reverse in zip(molecules, strands[::2], strands[1::2], strict=True):
         length = len(molecule.bases) + 2 * _turn(molecule)
-        forward_calls = _best_of_each_frame(forward, motif)
-        reverse_calls = _mirrored(_best_of_each_frame(reverse, motif), length)
-        calls = Calls._make(np.hstack(pair) for pair in zip(forward_calls, reverse_calls, strict=True))
+        both: list[Any] = [
+            _best_of_each_frame(forward, motif),
+            _mirrored(_best_of_each_frame(reverse, motif), length),
+        ]
+        calls = Calls(*map(np.concatenate, zip(*both, strict=True)))
         calls = calls.take(calls.probability > _THRESHOLD)
         calls = calls.take(consistent(calls.start, calls.stop, calls.probability - _THRESHOLD))
         yield molecule, _once_around(calls, molecule) if molecule.is_circular else calls

@@ -1,6 +1,6 @@
 """The open reading frames of one strand, and the starts that each could have."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +47,8 @@ class Candidates(NamedTuple):
         return np.cumsum(self.is_first) - 1
 
     def take(self, chosen: NDArray | slice) -> "Candidates":
-        taken = self._make(field[chosen] for field in self)
+        fields: list[Any] = [field[chosen] for field in self]
+        taken = Candidates(*fields)
         return taken._replace(is_first=np.diff(self.frames[chosen], prepend=-1) != 0)
 
     def shares(self, scores: NDArray) -> NDArray:
