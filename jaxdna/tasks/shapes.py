@@ -15,7 +15,7 @@ MOST_SHAPES = 10
 """For windows no longer than the context."""
 
 _MANY_WINDOWS = 5000
-_MOST_PADDING = 0.12
+_MOST_PADDING = 0.14
 _CACHED_COST = 1 / 16
 """A large job that wastes more than that on padding counts a shape at about its cost from JAX's cache."""
 
@@ -81,16 +81,14 @@ class Shapes:
         most = MOST_SHAPES - (0 if complete or self._lengths[-1] >= self._context else 4)
         while len(self._lengths) < most:
             best = max(counts, key=lambda length: self._saving(length, counts))
-            if self._saving(best, counts) <= self._cost(lengths, complete):
+            if self._saving(best, counts) <= self._cost(lengths):
                 break
             self._add(best, counts, complete)
 
-    def _cost(self, lengths: Lengths, complete: bool) -> float:
+    def _cost(self, lengths: Lengths) -> float:
         padded = sum(count * self.holding(length).length for length, count in lengths.items())
         padding = 1 - sum(count * length for length, count in lengths.items()) / padded
-        # A stream that spent its shapes on small savings would have none for the lengths to come.
-        allowed = _MOST_PADDING if complete else 2 * _MOST_PADDING
-        wasteful = sum(lengths.values()) >= _MANY_WINDOWS and padding > allowed
+        wasteful = sum(lengths.values()) >= _MANY_WINDOWS and padding > _MOST_PADDING
         return self._bases_per_compilation * (_CACHED_COST if wasteful else 1)
 
     def _coarse(self, length: int, complete: bool) -> int:
