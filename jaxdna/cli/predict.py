@@ -42,8 +42,15 @@ def predict(
 
     model = jaxdna.load(source, backend=backend, dtype=dtype)
     if out or as_json:
-        bars = {"progress": progress_bar, "reading_progress": file_progress}
-        result = jaxdna.predict(model, inputs, out=out, regions=regions or None, column=column, **bars)
+        result = jaxdna.predict(
+            model,
+            inputs,
+            out=out,
+            regions=regions or None,
+            column=column,
+            progress=progress_bar,
+            reading_progress=file_progress,
+        )
         if not out:
             result["outputs"] = [row.tolist() for row in result["outputs"]]
         print_result(result, as_json)
