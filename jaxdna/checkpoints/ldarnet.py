@@ -95,6 +95,8 @@ def config_from_torch(theirs: Mapping[str, Any], where: str) -> LDARNetConfig:
             "attention_heads": attention["num_heads"],
             "rotary_widths": attention["rotary_emb_dim"],
             "attention_radii": [None if radius == -1 else radius for radius in attention["window_size"]],
+            "fold": 1,
+            "groove_sizes": (),
         }
     except KeyError as error:
         raise UserError(f"{where}: the config has no {error}, so this is not an LDARNet checkpoint") from None

@@ -42,7 +42,7 @@ def test_the_table_gives_the_released_models_names_and_shapes(size):
 
 def test_the_table_covers_nested_stages_and_the_fixed_grid(checkpoint):
     config = ldarnet.config_from_torch(checkpoint["config"], "here").model_dump()
-    config |= {key: (value[0], *value) for key, value in config.items() if isinstance(value, tuple)}
+    config |= {key: (value[0], *value) for key, value in config.items() if value and isinstance(value, tuple)}
     config |= {"layout": ["T1", ["m1", ["m1T1m1"], "m1"], "m1"], "boundaries": "fixed"}
     config = presets.model_config(config | {"feed_forward_widths": [128] * 3}, "here")
     names = ldarnet.name_table(config).torch_shapes(abstract_variables(config))
