@@ -60,7 +60,12 @@ def parse_labels(examples: Sequence[Example], task: Task | None = None) -> Label
 
 def _guess_task(cells: list[str], places: list[str]) -> Task:
     counts = collections.Counter(cell for cell in cells if not is_missing(cell))
-    if any(";" in cell for cell in counts):
+    if joined := [cell for cell in counts.elements() if ";" in cell]:
+        if len(cells) >= _FEWEST_TO_DOUBT and sum(";" in cell.strip("; ") for cell in joined) < 2:
+            raise UserError(
+                f"{places[cells.index(joined[0])]} has {joined[0][:40]!r}, but other rows have one label "
+                "each. Correct it, or say --task multilabel."
+            )
         return "multilabel"
     texts = [cell for cell in counts if not _NUMBER.fullmatch(cell)]
     if texts:

@@ -93,6 +93,7 @@ def test_the_labels_show_the_task(cells, task, names, targets):
         (["a", "b", ""], "row 2 has no label"),
         (["0", "1"] * 5 + ["#DIV/0!"] * 2, "row 10 has '#DIV/0!'"),
         (["yes", "no"] * 5 + ["yes."], "row 10 has 'yes.'.*--task classes"),
+        (["yes", "no"] * 5 + ["yes;"], "row 10 has 'yes;'.*--task multilabel"),
         (["0.5", "NA"], "row 1 has no label"),
         ([str(i / 7) for i in range(30)] + ["<0.1"], "row 30 has '<0.1'"),
         ([str(i) for i in range(30)], "--task classes or --task regression"),
