@@ -117,4 +117,4 @@ def test_the_users_own_cache_folder_is_used(tmp_path):
 def test_a_backend_that_cannot_run_gives_one_line(tmp_path):
     finished = run_in_a_process(tmp_path, "--backend=triton")
     assert finished.returncode == 1
-    assert finished.stderr == "Error: attention cannot use the triton backend: it needs an NVIDIA GPU\n"
+    assert finished.stderr == "Error: norm cannot use the triton backend: it needs an NVIDIA GPU\n"
