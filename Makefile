@@ -15,7 +15,7 @@ test: .venv/dev-installed
 
 test-slow: .venv/dev-installed .venv/transformers-4 .venv/gpu-compiler
 	JAXDNA_OTHER_TRANSFORMERS=$(CURDIR)/.venv/transformers-4 JAXDNA_GPU_COMPILER=$(CURDIR)/.venv/gpu-compiler \
-		$(BIN)/python -m pytest --numprocesses 2 -m slow
+		$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 # Pallas's interpreter runs a block's warpgroups as threads, and hangs with only two.
 test-newest-jax: $(NEWEST)/installed $(NEWEST)/golden-ldarnet

@@ -122,7 +122,8 @@ def test_ldarnet_packs_each_shard_and_all_take_the_bucket_of_the_fullest():
 @pytest.mark.slow
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="Pallas attention needs jax 0.11.2 or newer")
 @pytest.mark.parametrize("card", [Gpu("NVIDIA A100", 80), Gpu("NVIDIA H100", 90)], ids=["A100", "H100"])
-def test_a_step_with_pallas_attention_lowers_under_the_mesh(card):
+def test_a_step_with_pallas_attention_lowers_under_the_mesh(card, monkeypatch):
+    monkeypatch.delenv("JAXDNA_PALLAS_INTERPRET", raising=False)
     module, variables = small_model("trinity", dtype="bfloat16", backend="xla", attention_backend="pallas")
     mesh = jax.sharding.AbstractMesh((2, 4, 2), ("data", "fsdp", "expert"), (jax.sharding.AxisType.Auto,) * 3)
     shapes = with_shardings(jax.eval_shape(functools.partial(new_state, module), variables), mesh)
