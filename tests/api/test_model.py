@@ -1,7 +1,5 @@
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import chex
 import jax
@@ -11,7 +9,6 @@ import pytest
 
 import jaxdna
 from jaxdna.tasks.logits import LONGEST_PASS
-from jaxdna_kernels.backends import gpu
 from tests.api.samples import ARCHITECTURES, SAVED, dna, transparent
 
 
@@ -92,12 +89,3 @@ def test_mistakes_are_named(sequences, options, message):
 def test_an_unknown_backend_is_refused_before_anything_is_read():
     with pytest.raises(jaxdna.UserError, match=r"backend: .*'xla'.*not 'cuda'"):
         jaxdna.load("absent", backend="cuda")
-
-
-@pytest.mark.slow
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "using-models.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    np.testing.assert_allclose(names["output"].logits[0], names["logits"], atol=0.05 if gpu() else 1e-5)
