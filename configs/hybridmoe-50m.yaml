@@ -25,3 +25,6 @@ optimizer:
   steps: 20000
   learning_rate: 1.0e-3
   warmup_steps: 500
+
+execution:
+  unroll: true

@@ -34,6 +34,9 @@ optimizer:
   weight_decay: 0.01
   betas: [0.9, 0.98]
 
+execution:
+  unroll: true
+
 checkpoint:
   every: 1000
 

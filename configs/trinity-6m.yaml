@@ -16,3 +16,6 @@ optimizer:
   steps: 20000
   learning_rate: 1.0e-3
   warmup: 0.02
+
+execution:
+  unroll: true

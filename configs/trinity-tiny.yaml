@@ -16,6 +16,9 @@ optimizer:
   learning_rate: 8.0e-3
   warmup: 0.05
 
+execution:
+  unroll: true
+
 checkpoint:
   every: 1000
 

@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.xla_fusion import stored
 
 
@@ -31,7 +30,7 @@ def rotate(
     frequencies = (base ** (-np.arange(0, width, 2) / width)).astype(np.float32)
     positions = positions.astype(jnp.float32)[:, :, None, None]
     distance = 1 if interleaved else width // 2
-    if gpu() and start % (2 * distance) == x.shape[-1] % (2 * distance) == 0:
+    if start % (2 * distance) == x.shape[-1] % (2 * distance) == 0:
         signed = np.stack([-frequencies, frequencies], axis=int(interleaved)).ravel()
         angles = positions * np.pad(signed, (start, room - width))[None, None, None]
         return _turn(x, stored(jnp.cos(angles)), stored(jnp.sin(angles)), distance)
@@ -46,7 +45,7 @@ def rotate(
 
 
 def _turn(x: Array, cos: Array, sin: Array, distance: int) -> Array:
-    """One pass over whole heads, whose partners are `distance` apart. A GPU concatenates slowly."""
+    """One pass over whole heads, whose partners are `distance` apart. XLA concatenates slowly."""
     wide = x.astype(jnp.float32)
     partners = wide.reshape(*x.shape[:3], -1, 2, distance)[..., ::-1, :].reshape(x.shape)
     return (wide * cos + partners * sin).astype(x.dtype)

@@ -21,11 +21,15 @@ def make_optimizer(
     def decayed(params: PyTree) -> PyTree:
         return jax.tree.map_with_path(lambda path, _: module.decays(_names(path)), params)
 
+    def clip(gradients: PyTree, _: PyTree) -> PyTree:
+        # optax's own divides each gradient, which XLA stores instead of fusing it into the update.
+        return optax.tree.scale(config.clip / jnp.maximum(optax.tree.norm(gradients), config.clip), gradients)
+
     def scale_groups(updates: PyTree, _: PyTree) -> PyTree:
         return jax.tree.map_with_path(lambda path, x: x * module.learning_rate_scale(_names(path)), updates)
 
     return optax.chain(
-        optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
+        optax.stateless(clip) if config.clip else optax.identity(),
         optax.adamw(
             learning_rate, *config.betas, config.epsilon, weight_decay=config.weight_decay, mask=decayed
         ),

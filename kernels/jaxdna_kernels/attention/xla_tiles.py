@@ -24,6 +24,8 @@ class Limits(NamedTuple):
 
 
 LIMITS = {"cpu": Limits(1024, 512, 2**19, 2**15), "gpu": Limits(1024, 4096, 2**27, 2**24)}
+_LOOP_COST = 64
+"""Walking a window's blocks costs as much as scoring so many more keys."""
 
 
 class Tiling(NamedTuple):
@@ -146,7 +148,7 @@ def _choose_tiling(length: int, radius: int, limits: Limits) -> Tiling:
     radius = 16 * -(-radius // 16)
     # Each query meets `queries + 2 * radius` keys; small blocks waste less but multiply slowly.
     queries = _even_part(length, min(limits.queries, max(radius // 2, min(radius, 256), 32)))
-    if queries + 2 * radius >= length:
+    if queries + 2 * radius + _LOOP_COST >= length:
         queries, radius = _even_part(length, limits.queries), length
     window = min(queries + 2 * radius, length)
     keys = _even_part(window, limits.keys if window > 2 * limits.keys else window)

@@ -17,6 +17,7 @@ from jaxdna_train.overrides import with_overrides
 Steps = Annotated[int, Field(gt=0, le=10_000_000)]
 
 _TINY_MODEL = 250_000
+_UNROLLED_MODEL = 1_000_000
 
 
 class FinetuneConfig(Config):
@@ -73,8 +74,8 @@ class FinetuneConfig(Config):
     micro_batch: PositiveInt | None = None
     """The most sequences on a device at once. It trades speed for memory and leaves the result alone."""
     remat: bool = False
-    unroll: bool = False
-    """As in `Execution`."""
+    unroll: bool | None = None
+    """As in `Execution`. By default a model is unrolled if it is so small that this compiles no slower."""
     mesh: MeshConfig = MeshConfig()
 
     def total_steps(self, examples: int, parameters: int) -> int:
@@ -84,6 +85,9 @@ class FinetuneConfig(Config):
         cap = max(self.max_steps, math.ceil(2 * per_epoch))
         epochs = self.budget_epochs or (10 if parameters < _TINY_MODEL else 30)
         return min(max(math.ceil(epochs * per_epoch), self.min_steps), cap)
+
+    def unrolls(self, parameters: int) -> bool:
+        return parameters < _UNROLLED_MODEL if self.unroll is None else self.unroll
 
     def peak_rate(self, parameters: int) -> float:
         """The default passes through the 1e-4 with which LDARNet's authors tune 110M parameters."""

@@ -53,7 +53,8 @@ class Run:
             self.scale = np.where(spread > 0, spread, 1)
             self.rows = Split(self.rows.sequences, (self.rows.targets - self.centre) / self.scale)
 
-        faster_or_leaner = {name: True for name in ("remat", "unroll") if getattr(config, name)}
+        wanted = {"remat": config.remat, "unroll": config.unrolls(self.parameters)}
+        faster_or_leaner = {name: True for name, chosen in wanted.items() if chosen}
         module = self.module.clone(execution=self.module.execution.model_copy(update=faster_or_leaner))
         self.tuned = Tuned(
             module, dataset.task, config.pool, config.dropout, config.head_rate, config.as_pretrained
