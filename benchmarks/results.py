@@ -23,6 +23,8 @@ class Comparison:
     pass_: str
     setting: dict[str, Any]
     flops: float | None = None
+    floor_ms: float | None = None
+    """On a CPU, what the useful FLOPs alone would take at the rate of a large matmul."""
     ms: dict[str, float] = dataclasses.field(default_factory=dict)
     differences: dict[str, float] = dataclasses.field(default_factory=dict)
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -59,7 +61,7 @@ def _compare(piece: str, pass_: str, rows: Mapping[str, Mapping[str, Any]]) -> C
     first, ours = next(iter(rows.values())), rows.get(OURS, {})
     versions = {name: version for row in rows.values() for name, version in row["versions"].items()}
     result = Comparison(piece, pass_, {key: first[key] for key in _SETTING} | {"versions": versions})
-    result.flops = ours.get("flops")
+    result.flops, result.floor_ms = ours.get("flops"), ours.get("floor_ms")
     for name, row in sorted(rows.items(), key=lambda item: item[0] != OURS):
         if "left_out" in row:
             result.left_out[name] = row["left_out"]
@@ -87,6 +89,10 @@ def table(comparisons: Sequence[Comparison]) -> str:
                 ("", "") if name == OURS else (f"{each.speed_up(name):.2f}", f"{each.differences[name]:.0e}")
             )
             lines.append(f"| {' | '.join([each.piece, each.pass_, name, f'{ms:.4g}', rate, *against])} |")
+        if each.floor_ms:
+            notes.append(
+                f"- {each.piece}, {each.pass_}: a dense matmul of as many FLOPs: {each.floor_ms:.4g} ms"
+            )
         notes += [
             f"- {each.piece}, {each.pass_}: without {name}: {why}" for name, why in each.left_out.items()
         ]

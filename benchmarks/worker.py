@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -16,14 +17,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.contest import Contest, Start, Trial, dtype
+from benchmarks.contest import Contest, Start, Trial, dtype, normal
 from benchmarks.pieces import OURS, PIECES, TRAINING, Piece
 from benchmarks.sharing import Machine
 from benchmarks.timing import milliseconds, setting
+from jaxdna_kernels.backends import gpu
 from jaxdna_train.allocator import keeping_freed_memory, run_steps_on_the_calling_thread
 
 SAMPLES = 2048
 BEGAN = time.perf_counter()
+_DENSE, _DENSE_SIZE = "dense matmul", 1536
 
 
 def sample(array: Any) -> list[float]:
@@ -33,6 +36,12 @@ def sample(array: Any) -> list[float]:
     if isinstance(array, jax.Array | np.ndarray):
         return np.asarray(array).ravel()[::stride].astype(np.float32).tolist()
     return array.detach().flatten()[::stride].float().tolist()
+
+
+@functools.cache
+def _dense_matmul() -> Callable[[], jax.Array]:
+    matrix = normal(0, (_DENSE_SIZE, _DENSE_SIZE))
+    return functools.partial(jax.jit(lambda x: x @ x).lower(matrix).compile(), matrix)
 
 
 class Session:
@@ -73,9 +82,16 @@ class Session:
             return
         # As in the trainer. It is a setting of the process, so PyTorch gains from it too.
         allocator = keeping_freed_memory(0) if pass_ == TRAINING else contextlib.nullcontext()
+        flops = self.contest.flops[pass_]
+        known = {"flops": flops, "tolerance": self.contest.tolerance}
+        runs = {name: trial.run for name, trial in trials.items()}
+        # A CPU has no data sheet to go by, and its speed drifts, so its limit is timed in the same rounds.
+        if flops and not gpu():
+            runs[_DENSE] = _dense_matmul()
         with self.machine.alone(), allocator:
-            times = milliseconds({name: trial.run for name, trial in trials.items()}, warm=True)
-        known = {"flops": self.contest.flops[pass_], "tolerance": self.contest.tolerance}
+            times = milliseconds(runs, warm=True)
+        if flops and _DENSE in times:
+            known["floor_ms"] = times.pop(_DENSE) * flops / (2 * _DENSE_SIZE**3)
         for name, ms in times.items():
             self.emit({"pass": pass_, "contender": name, "ms": ms, "values": values[name], **known})
 

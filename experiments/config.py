@@ -14,6 +14,8 @@ from jaxdna_train.overrides import parse_config, with_overrides
 
 CONFIGS = Path(__file__).parent / "configs"
 SEEDS = (0, 1, 2)
+_SMALL = "-cpu"
+"""After an experiment's name, it applies the changes in the file's `cpu` section."""
 
 
 class Variant(Config):
@@ -55,15 +57,18 @@ class Experiment(Config):
 
 
 def names() -> list[str]:
-    return sorted(file.stem for file in CONFIGS.glob("*.yaml"))
+    return sorted(file.stem + scale for file in CONFIGS.glob("*.yaml") for scale in ("", _SMALL))
 
 
 def read_experiment(name: str, overrides: Mapping[str, Any] | None = None) -> Experiment:
     """`name` may also be a file. An override that starts with `run.` changes every variant's run."""
-    file = CONFIGS / f"{name}.yaml" if name in names() else Path(name)
+    file = CONFIGS / f"{name.removesuffix(_SMALL)}.yaml" if name in names() else Path(name)
+    sections = presets.read(file)
+    smaller = sections.pop("cpu", {})
+    sections = with_overrides(sections, smaller if name.endswith(_SMALL) else {})
     own = {key: value for key, value in (overrides or {}).items() if not key.startswith("run.")}
     of_runs = {key.removeprefix("run."): value for key, value in (overrides or {}).items() if key not in own}
-    experiment = presets.validate(Experiment, with_overrides(presets.read(file), own), str(file))
+    experiment = presets.validate(Experiment, with_overrides(sections, own), str(file))
     variants = {
         label: variant.model_copy(update={"settings": variant.settings | of_runs})
         for label, variant in experiment.variants.items()

@@ -28,3 +28,9 @@ panels:
   - {title: Probe on enhancers, figure: enhancers/test/accuracy, label: accuracy}
   - {title: Probe on promoters, figure: promoters/test/accuracy, label: accuracy}
   - {title: "ClinVar's SNVs in BRCA1", figure: clinvar/snv/auroc, label: AUROC, reference: 0.5}
+
+cpu:
+  recipe: hybridmoe-tiny
+  flops: 1.5e12
+  measures.masked.options.bases: 128000
+  measures.clinvar.options.window: 64

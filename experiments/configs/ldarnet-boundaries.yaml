@@ -49,3 +49,14 @@ panels:
     label: share that begin a token
     along: promoters/enrichment/TATAWAWR/profile/offsets
     along_label: bases downstream
+
+cpu:
+  recipe: ldarnet-tiny
+  flops: 1.0e12
+  measures.eukaryotes.options.bases: 256000
+  # H3K4me3 takes more training than this to rise clear of chance.
+  measures.histone:
+    job: finetune
+    data: {train: gue/EMP/H3/dev.csv.gz, test: gue/EMP/H3/test.csv.gz}
+    options: {steps: 200, batch: 8, evaluations: 4}
+  panels.1.title: H3

@@ -19,3 +19,7 @@ panels:
     figure: prokaryotes/perplexity
     label: perplexity
     reference: prokaryotes/baselines/neighbours/perplexity
+
+cpu:
+  recipe: trinity-tiny
+  flops: 5.0e11

@@ -20,3 +20,15 @@ panels:
     label: cross-entropy
     along: training/context
     along_label: context, in bases
+
+cpu:
+  recipe: trinity-tiny
+  flops: 5.0e11
+  variants:
+    context-8:
+      settings: {model.context: 8, data.batch: 128}
+    context-16:
+      settings: {model.context: 16, data.batch: 64}
+    context-64: {}
+    context-256:
+      settings: {model.context: 256, data.batch: 4}

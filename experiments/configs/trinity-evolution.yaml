@@ -26,3 +26,11 @@ measures:
 panels:
   - {title: Held-out eukaryotes, figure: eukaryotes/perplexity, label: perplexity}
   - {title: Held-out prokaryotes, figure: prokaryotes/perplexity, label: perplexity}
+
+cpu:
+  recipe: trinity-tiny
+  flops: 5.0e11
+  variants.evolutionary.settings.stages.1.data.length: 256
+  variants.evolutionary.settings.stages.1.data.batch: 4
+  variants.mixed.settings.stages.1.data.length: 256
+  variants.mixed.settings.stages.1.data.batch: 4

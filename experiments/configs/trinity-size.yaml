@@ -18,3 +18,13 @@ panels:
     label: cross-entropy
     along: training/parameters
     along_label: parameters
+
+cpu:
+  recipe: trinity-tiny
+  flops: 5.0e11
+  variants:
+    width-16:
+      settings: {model.width: 16, model.feed_forward_width: 32, optimizer.learning_rate: 1.6e-2}
+    width-32: {}
+    width-64:
+      settings: {model.width: 64, model.feed_forward_width: 128, optimizer.learning_rate: 4.0e-3}

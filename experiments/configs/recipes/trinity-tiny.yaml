@@ -9,4 +9,5 @@ model:
 
 data: {sources: [prokaryotes], batch: 16, held_out: 0}
 optimizer: {learning_rate: 8.0e-3, warmup: 0.05}
+execution: {unroll: true}
 log: {every: 50}
