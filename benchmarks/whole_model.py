@@ -23,6 +23,8 @@ from jaxdna.data.masking import Batch
 from jaxdna.layers.execution import Execution
 from jaxdna.models import architecture
 from jaxdna.models.base import MaskedModel
+from jaxdna.tasks.batching import run_windows
+from jaxdna.tasks.windows import Window
 from jaxdna_kernels.backends import gpu
 from jaxdna_train.config import OptimizerConfig
 from jaxdna_train.step import make_step, new_state
@@ -90,9 +92,25 @@ def our_training(module: MaskedModel, batch: Batch, micro_batches: int) -> Start
     return start
 
 
+def _logits(module: MaskedModel, variables: PyTree, ids: jax.Array, labels: jax.Array) -> jax.Array:
+    return module.apply(variables, ids).logits
+
+
+def as_jobs_do(module: MaskedModel, draw: Drawing, ids: np.ndarray) -> Trial:
+    """From NumPy to NumPy through the jobs' own batching, which shares the rows among a CPU's cores."""
+    variables, windows = draw(), [Window(row, row, len(row)) for row in ids]
+    return Trial(
+        lambda: np.stack(
+            [row[: window.bases] for window, row in run_windows(_logits, module, variables, windows)]
+        )
+    )
+
+
 def our_inference(module: MaskedModel, draw: Drawing, batch: Batch) -> Start:
+    if not gpu():
+        return functools.partial(as_jobs_do, module, draw, batch["ids"])
     ids = jnp.asarray(batch["ids"])
-    logits = jax.jit(lambda variables, ids: module.apply(variables, ids).logits)
+    logits = jax.jit(lambda variables, ids: _logits(module, variables, ids, ids))
     compiled = logits.lower(draw.out_info, ids).compile(COMPILER_OPTIONS)
     return lambda: Trial(functools.partial(compiled, draw(), ids))
 

@@ -1,9 +1,9 @@
 """Running a stream of windows through a model, in few shapes and bounded memory."""
 
 import collections
-import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -12,20 +12,20 @@ from jaxtyping import Array, PyTree
 from jaxdna.data.masking import IGNORED
 from jaxdna.models.base import MaskedModel, ModelOutput
 from jaxdna.parallel import local_mesh, map_rows, place
+from jaxdna.tasks.overlapping import batches_at_once, one_ahead, side_by_side
 from jaxdna.tasks.shapes import SHORTEST, Lengths, Shape, Shapes
 from jaxdna.tasks.windows import Window
 from jaxdna_kernels.backends import gpu
 
 Forward = Callable[..., PyTree]
-"""A jitted `(module, variables, ids, labels)`, which also takes `extras` if the windows have them.
+"""`(module, variables, ids, labels)`, which also takes `extras` if the windows have them.
 
-It gives an array, or a pytree of arrays, with a row for each window.
+It gives an array, or a pytree of arrays, with a row for each window. It is compiled here, so the
+arguments of a `partial` must be hashable.
 """
 
 OnProgress = Callable[[int], None]
 """Receives the number of bases that each batch has dealt with."""
-
-T = TypeVar("T")
 
 _BASES_SORTED_AT_ONCE = 2**20
 _VALUES_WAITING = 2**24
@@ -76,24 +76,29 @@ def run_windows(
     mesh = local_mesh()
     devices = mesh.size
     bases_per_batch = bases_per_batch or budget.bases_per_batch
-    flops_per_base = 2 * sum(leaf.size for leaf in jax.tree.leaves(variables)) + _FLOPS_BESIDES_MATMULS
-    bases_per_compilation = devices * budget.flops_per_compilation / flops_per_base
-    shapes = Shapes(module.config.context, bases_per_batch, bases_per_compilation, devices)
+    model_values = sum(leaf.size for leaf in jax.tree.leaves(variables))
+    threads = batches_at_once(model_values, devices)
+    bases_per_compilation = (
+        devices * budget.flops_per_compilation / (2 * model_values + _FLOPS_BESIDES_MATMULS)
+    )
+    shapes = Shapes(module.config.context, bases_per_batch, bases_per_compilation, devices, threads)
     pool_bases = devices * max(
         min(_BASES_SORTED_AT_ONCE, _VALUES_WAITING // values_per_base), bases_per_batch
     )
-    if devices == 1:
-        run = functools.partial(forward, module, jax.device_put(variables))
-    else:
-        run = functools.partial(map_rows, forward, mesh, module, place(variables, mesh))
+    placed = jax.device_put(variables) if devices == 1 else place(variables, mesh)
+
+    def run(batch: _Batch) -> PyTree:
+        return map_rows(forward, mesh, module, placed, *_arrays(batch, module.tokenizer.pad_id))
 
     batches = _batches(windows, pool_bases, shapes, expected)
-    pad_id = module.tokenizer.pad_id
-    started = ((batch, run(*_arrays(batch, pad_id))) for batch in batches)
+    if threads == 1:
+        results = one_ahead(run, batches)
+    else:
+        results = side_by_side(run, batches, threads, lambda batch: math.prod(batch.shape))
     finished: dict[int, tuple[Window, Any]] = {}
     turn = 0
-    for batch, result in _one_ahead(started):
-        leaves, structure = jax.tree.flatten(jax.device_get(result))
+    for batch, result in results:
+        leaves, structure = jax.tree.flatten(result)
         for (number, window), *rows in zip(batch.members, *leaves, strict=False):
             finished[number] = window, jax.tree.unflatten(structure, rows)
         if on_progress:
@@ -147,12 +152,3 @@ def _arrays(batch: _Batch, pad_id: int) -> tuple[PyTree, ...]:
         return ids, labels
     spare = [extras[0]] * (batch.shape.rows - len(extras))
     return ids, labels, jax.tree.map(lambda *rows: np.stack(rows), *extras, *spare)
-
-
-def _one_ahead(started: Iterator[T]) -> Iterator[T]:
-    """Starts the next batch before the caller waits for this one, which keeps the device busy."""
-    current = next(started, None)
-    while current is not None:
-        following = next(started, None)
-        yield current
-        current = following

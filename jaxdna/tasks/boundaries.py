@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
@@ -98,6 +97,5 @@ def count_tokens(tracks: Iterable[Track]) -> int:
     return sum(int(np.count_nonzero(block > THRESHOLD)) for block in blocks)
 
 
-@functools.partial(jax.jit, static_argnames=("module", "stage"))
 def _forward(module: MaskedModel, variables: PyTree, ids: Array, labels: Array, stage: int) -> Array:
     return apply(module, variables, ids).routing[f"probability.{stage}"]

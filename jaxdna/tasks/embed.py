@@ -141,7 +141,6 @@ def _mean(strands: list[np.ndarray]) -> np.ndarray:
     return strands[0] if len(strands) == 1 else (strands[0] + strands[1]) / 2
 
 
-@functools.partial(jax.jit, static_argnames=("module", "pool", "layer"))
 def _forward(
     module: MaskedModel, variables: PyTree, ids: Array, labels: Array, pool: str, layer: int | None
 ) -> Array:

@@ -159,7 +159,6 @@ def _figures(total: np.ndarray) -> dict[str, float]:
     return figures
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _forward(module: MaskedModel, variables: PyTree, ids: Array, labels: Array) -> Array:
     """At the mask tokens, then at all chosen bases: the loss, and each class's true, predicted and right."""
     tokenizer, logits = module.tokenizer, apply(module, variables, ids).logits

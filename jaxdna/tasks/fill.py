@@ -1,10 +1,8 @@
 """The probabilities of A, C, G and T at the masked bases of sequences of any length."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
@@ -78,6 +76,5 @@ def _windows(module: MaskedModel, targets: Iterable[Target], both_strands: bool)
                 yield Window(complement[ids[::-1]], ids, 0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _forward(module: MaskedModel, variables: PyTree, ids: Array, labels: Array) -> Array:
     return jnp.exp(base_log_probabilities(apply(module, variables, ids).logits, module.tokenizer))

@@ -112,12 +112,10 @@ def _pooled(pairs: Iterable[tuple[tuple[Window, np.ndarray], ...]], pool: str) -
 
 
 # The head's layer is left to the host, so that every task on one model shares this compilation.
-@functools.partial(jax.jit, static_argnums=0)
 def _means_and_maxima(module: MaskedModel, variables: PyTree, ids: Array, labels: Array) -> Array:
     pooled = pool_states(apply(module, variables, ids).hidden, labels != IGNORED, "both")
     return pooled.reshape(len(ids), 2, -1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _base_logits(module: MaskedModel, variables: PyTree, ids: Array, labels: Array) -> Array:
     return apply_head(variables[TASK_HEAD], apply(module, variables, ids).hidden)

@@ -1,9 +1,7 @@
 """A model's logits for whole sequences, each in one pass."""
 
-import functools
 from collections.abc import Iterable, Iterator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
@@ -36,6 +34,5 @@ def _whole_sequences(module: MaskedModel, sequences: Iterable[str]) -> Iterator[
         yield Window(ids, ids, len(ids))
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _forward(module: MaskedModel, variables: PyTree, ids: Array, labels: Array) -> Array:
     return apply(module, variables, ids).logits.astype(jnp.float32)

@@ -1,7 +1,6 @@
 """The probabilities of masked bases, averaged over both strands. Every zero-shot score is a sum of these."""
 
 import collections
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
@@ -140,7 +139,6 @@ def _masked_window(query: Query, window: int) -> tuple[str, list[int]]:
     return text, masked
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _forward(module: MaskedModel, variables: PyTree, ids: Array, labels: Array, positions: Array) -> Array:
     logits = jnp.take_along_axis(apply(module, variables, ids).logits, positions[..., None], axis=1)
     return base_log_probabilities(logits, module.tokenizer)

@@ -53,9 +53,9 @@ class Shapes:
     """The shapes of one stream of windows. A shape is compiled only if a batch takes it."""
 
     def __init__(
-        self, context: int, bases_per_batch: int, bases_per_compilation: float, devices: int
+        self, context: int, bases_per_batch: int, bases_per_compilation: float, devices: int, threads: int = 1
     ) -> None:
-        self._context, self._devices = context, devices
+        self._context, self._devices, self._threads = context, devices, threads
         self._bases_per_batch, self._bases_per_compilation = bases_per_batch, bases_per_compilation
         self._lengths: list[int] = []
         self._rows: dict[int, int] = {}
@@ -105,7 +105,7 @@ class Shapes:
         rows = max(1, self._bases_per_batch // length)
         if complete:
             fitting = sum(count for other, count in counts.items() if other <= length)
-            rows = min(rows, _next_power_of_two(-(-fitting // self._devices)))
+            rows = min(rows, _next_power_of_two(-(-fitting // (self._devices * self._threads))))
         bisect.insort(self._lengths, length)
         self._rows[length] = rows * self._devices
 

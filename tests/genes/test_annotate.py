@@ -16,6 +16,7 @@ from jaxdna.errors import UserError
 from jaxdna.shipped import shipped_models
 from jaxdna_train.genes.training import read_config
 from tests.genes.samples import gff, other_strand
+from tests.parallel.devices import on_devices
 
 # thrA, thrB, thrC, yaaA, talB, dnaK and dnaJ, as RefSeq's NC_000913.3 has them.
 KNOWN = [
@@ -150,3 +151,10 @@ def test_the_shipped_recipe_is_the_shipped_models_and_spares_the_test_genera(mod
 def test_a_phage_from_its_genbank_file(model, real_data):
     file = real_data / "prokaryotes" / "phage_lambda.gbff.gz"
     assert jaxdna.annotate(model, file, truth=file)["scores"]["stop"]["f1"] > 0.75
+
+
+@pytest.mark.slow
+@on_devices(8)
+def test_several_devices_find_the_known_genes():
+    bases = next(piece.bases for piece in read_pieces(EMBEDDED_GENOME) if piece.bases)[:6000].decode()
+    assert set(KNOWN[:3]) <= set(found("jaxdna-genes", bases))

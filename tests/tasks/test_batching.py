@@ -1,5 +1,6 @@
 import collections
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -35,6 +36,12 @@ def test_a_bucket_holds_its_length_with_bounded_waste(length, context):
     assert bucket(context, context) == context
 
 
+@pytest.fixture(autouse=True, scope="module")
+def uncompiled():
+    with mock.patch.object(batching, "map_rows", lambda forward, mesh, *arguments: forward(*arguments)):
+        yield
+
+
 def run_on_host(stream, shapes, on_progress=None, **options):
     def forward(module, variables, ids, labels):
         shapes.append(ids.shape)
@@ -61,18 +68,28 @@ def test_every_window_comes_back_whole_and_in_order(lengths):
         assert (row[window.bases :] == 6).all()
 
 
-def test_an_endless_stream_is_read_only_a_little_ahead(monkeypatch):
+@pytest.mark.parametrize(("threads", "read"), [(1, 300), (2, 400)])
+def test_an_endless_stream_is_read_only_a_little_ahead(monkeypatch, threads, read):
+    monkeypatch.setattr(batching, "batches_at_once", lambda *_: threads)
     monkeypatch.setattr(batching, "_BASES_SORTED_AT_ONCE", 10_000)
     counter, shapes = itertools.count(), []
     list(itertools.islice(run_on_host((whole(100) for _ in counter), shapes), 250))
-    assert next(counter) == 300
+    assert next(counter) == read
     assert len(set(shapes)) == 1
 
 
-def test_wide_results_wait_in_smaller_pools():
+def test_wide_results_wait_in_smaller_pools(monkeypatch):
+    monkeypatch.setattr(batching, "batches_at_once", lambda *_: 1)
     counter = itertools.count()
     next(run_on_host((whole(128) for _ in counter), [], values_per_base=1024))
     assert next(counter) == 128
+
+
+def test_a_job_of_one_batch_is_shared_among_the_threads(monkeypatch):
+    monkeypatch.setattr(batching, "batches_at_once", lambda *_: 4)
+    shapes = []
+    list(run_on_host([whole(64)] * 32, shapes))
+    assert shapes == [(8, 64)] * 4
 
 
 def test_extras_go_in_and_pytrees_come_out():
