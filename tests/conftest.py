@@ -11,6 +11,8 @@ if shutil.which("nvidia-smi") is None:
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Each core has a test of its own, and idle OpenMP threads would spin on it.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import jax
 

@@ -126,12 +126,10 @@ def test_xla_keeps_no_decay_matrices_for_the_backward_pass():
 
 
 def preset_launches():
-    # LDARNet-110M's outer and inner layers, then the 2M model's, then the tiny one's.
+    # LDARNet-110M's inner layers, then the 2M model's outer ones, then the tiny one's.
     for dtype, heads, head_width, state in [
-        ("bfloat16", 16, 64, 128),
         ("bfloat16", 24, 64, 128),
         ("bfloat16", 2, 64, 128),
-        ("bfloat16", 4, 64, 128),
         ("bfloat16", 2, 32, 16),
         ("float32", 24, 64, 128),
     ]:

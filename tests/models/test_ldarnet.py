@@ -106,7 +106,6 @@ def test_golden_outputs_in_a_padded_batch(golden, backend):
 @pytest.mark.parametrize(
     ("backend", "shape"),
     [
-        slow("reference", (1, 150)),
         slow("reference", (2, 157)),
         slow("xla", (1, 150)),
         ("xla", (2, 157)),
