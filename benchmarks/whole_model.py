@@ -107,8 +107,6 @@ def as_jobs_do(module: MaskedModel, draw: Drawing, ids: np.ndarray) -> Trial:
 
 
 def our_inference(module: MaskedModel, draw: Drawing, batch: Batch) -> Start:
-    if not gpu():
-        return functools.partial(as_jobs_do, module, draw, batch["ids"])
     ids = jnp.asarray(batch["ids"])
     logits = jax.jit(lambda variables, ids: _logits(module, variables, ids, ids))
     compiled = logits.lower(draw.out_info, ids).compile(COMPILER_OPTIONS)
@@ -169,10 +167,16 @@ def contest(preset: str, batch: int, length: int, micro_batches: int = 1) -> Con
             return our_training(trained, bases, micro_batches)
         return our_inference(module, drawing(), parts[0])
 
+    def in_a_job(name: str) -> Start | None:
+        return (
+            functools.partial(as_jobs_do, module, drawing(), parts[0]["ids"]) if name == INFERENCE else None
+        )
+
+    own = {OURS: ours} if gpu() else {OURS: ours, f"{OURS}, as a job": in_a_job}
     peers = {
         name: peer(module, torch_weights, parts, **choices)
         for name, choices in peer_choices(config.architecture).items()
     }
     flops = batch * length * module.flops_per_base(length, {})
     passes = {TRAINING: 3 * micro_batches * flops, INFERENCE: flops}
-    return Contest({OURS: ours, **peers}, passes, 5e-2 if gpu() else 1e-3)
+    return Contest(own | peers, passes, 5e-2 if gpu() else 1e-3)

@@ -53,6 +53,8 @@ def test_only_a_peer_with_our_values_gets_a_time(rows_of, monkeypatch, tmp_path,
     assert found == status
     assert result["ms"] == {OURS: 1, "right": 3} | ({} if status else {"tried": 2})
     assert result["left_out"].get("tried") == (results.WRONG if status else None)
+    # The dense matmul is timed fourth, and stands for so many FLOPs.
+    assert result["floor_ms"] == pytest.approx(4 * 1e9 / (2 * 1536**3))
     table = (tmp_path / "results.md").read_text()
     assert table == capsys.readouterr().out
     assert f"| {PIECE} | forward | right | 3 | 0.333 | 3.00 |" in table
@@ -76,8 +78,10 @@ def test_the_pytorch_peers_compute_our_models(rows_of, preset):
     contest = whole_model.contest(preset, batch=2, length=64)
     if preset != "trinity-tiny":
         contest = contest._replace(flops={pieces.INFERENCE: None})
-    comparisons = results.compare(rows_of(contest, ["PyTorch eager"]))
-    assert [list(each.ms) for each in comparisons] == [[OURS, "PyTorch eager"]] * len(contest.flops)
+    others = ["PyTorch eager", *[f"{OURS}, as a job"] * (preset == "trinity-tiny")]
+    found = {each.pass_: set(each.ms) for each in results.compare(rows_of(contest, others))}
+    assert found[pieces.INFERENCE] == {OURS, *others}
+    assert preset != "trinity-tiny" or found[pieces.TRAINING] == {OURS, "PyTorch eager"}
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ class FinetuneConfig(Config):
     """The most sequences on a device at once. It trades speed for memory and leaves the result alone."""
     remat: bool = False
     unroll: bool | None = None
-    """As in `Execution`. By default a model is unrolled if it is so small that this compiles no slower."""
+    """As in `Execution`. By default a model is unrolled if it is so small that this adds little compiling."""
     mesh: MeshConfig = MeshConfig()
 
     def total_steps(self, examples: int, parameters: int) -> int:
