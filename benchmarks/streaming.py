@@ -72,7 +72,7 @@ def mixed(model: jaxdna.Model, folder: Path, options: argparse.Namespace) -> dic
     compiled: list[str] = []
 
     def listen(event: str, seconds: float, fun_name: str = "", **_: Any) -> None:
-        if "backend_compile" in event and "_forward" in fun_name:
+        if "backend_compile" in event and "_map_rows" in fun_name:
             compiled.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)

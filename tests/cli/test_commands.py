@@ -103,7 +103,7 @@ def run_in_a_process(folder, *arguments, **settings):
 @pytest.mark.slow
 def test_the_second_command_finds_its_program_in_the_cache(tmp_path):
     logs = [run_in_a_process(tmp_path, JAX_LOG_COMPILES="1").stderr for _ in range(2)]
-    assert ["Persistent compilation cache hit for 'jit__forward'" in log for log in logs] == [False, True]
+    assert ["Persistent compilation cache hit for 'jit__map_rows'" in log for log in logs] == [False, True]
 
 
 @pytest.mark.slow
