@@ -1,17 +1,38 @@
-"""Keeping XLA from fusing a small computation into a large one."""
+"""Steering which operations XLA fuses, where its CPU backend chooses badly."""
+
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax.experimental.layout import Layout, with_layout_constraint
+from jaxtyping import Array, Float
 
 from jaxdna_kernels.backends import gpu
 
+Arrays = TypeVar("Arrays")
 
-def stored(table: Array) -> Array:
-    """`table`, computed once instead of again for each element that reads it. Its last axis should be short.
 
-    The CPU backend drops optimisation barriers before it fuses, but never fuses across a matmul.
+def stored(arrays: Arrays) -> Arrays:
+    """`arrays`, computed once and in row order, instead of again for each element that reads them.
+
+    The CPU backend drops optimisation barriers before it fuses, but never fuses across a fixed layout.
     """
     if gpu():
-        return jax.lax.optimization_barrier(table)
-    return jnp.dot(table, jnp.eye(table.shape[-1], dtype=table.dtype), precision="highest")
+        return jax.lax.optimization_barrier(arrays)
+    return jax.tree.map(lambda x: with_layout_constraint(x, Layout(tuple(range(x.ndim)))), arrays)
+
+
+def row_sums(x: Float[Array, "... width"], weights: Float[Array, " width"] | None = None) -> Array:
+    """Sums over the last axis, which is kept.
+
+    On a CPU as a product, because a reduction pulls the expression before it into a slow library call.
+    """
+    if gpu():
+        return jnp.sum(x if weights is None else x * jnp.broadcast_to(weights, x.shape), -1, keepdims=True)
+    weights = jnp.ones(x.shape[-1], x.dtype) if weights is None else weights
+    return jnp.dot(x.reshape(-1, x.shape[-1]), weights, precision="highest").reshape(*x.shape[:-1], 1)
+
+
+def column_sums(x: Float[Array, "... width"]) -> Float[Array, " width"]:
+    """Sums over all axes but the last."""
+    return x.reshape(-1, x.shape[-1]).sum(axis=0)

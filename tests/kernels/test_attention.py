@@ -101,6 +101,15 @@ def test_xla_with_many_tiles_of_rows_and_keys(monkeypatch):
     assert_agrees("xla", draw(3, 101, 5, 8, 4), segment_ids=ids, radius=(20, None, 90, None, None))
 
 
+def test_xla_with_narrow_windows_over_several_turns(monkeypatch):
+    limits = xla_tiles.Limits(64, 64, 2**13, 1024)
+    monkeypatch.setattr(xla_tiles, "LIMITS", dict.fromkeys(xla_tiles.LIMITS, limits))
+    radii, length = (0, 8, 9, 30), 523
+    assert all(length > xla_tiles._choose_tiling(length, r, limits).stride > 32 for r in radii[1:])
+    ids = np.stack([runs((0, length)), runs((-1, 3), (0, 250), (1, 2), (2, 260), (-1, 8))])
+    assert_agrees("xla", draw(2, length, 4, 8, 4), segment_ids=ids, radius=radii)
+
+
 @functools.cache
 def windowed(backend):
     return jax.jit(functools.partial(attention, radius=(9, 150), backend=backend))

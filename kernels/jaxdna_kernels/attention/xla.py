@@ -19,6 +19,7 @@ from jaxdna_kernels.attention.xla_tiles import (
     map_rows,
 )
 from jaxdna_kernels.backends import gpu
+from jaxdna_kernels.xla_fusion import stored
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(5, 6))
@@ -56,9 +57,19 @@ def _dot(subscripts: str, a: Array, b: Array, dtype: jnp.dtype) -> Array:
     return jnp.einsum(subscripts, a, b, precision="highest", preferred_element_type=jnp.float32)
 
 
+def _pairs(left: Array, right: Array) -> Array:
+    """The product of each row of `left` with each row of `right`."""
+    _, keys, channels = right.shape
+    if gpu() or channels > (32 if keys <= 128 else 16):
+        return _dot("rid,rjd->rij", left, right, right.dtype)
+    # One core would take such small matmuls in turn. Written out, they join the next pass, on all cores.
+    left, right = left.astype(jnp.float32), stored(right.astype(jnp.float32).mT)
+    return functools.reduce(jnp.add, (left[:, :, c, None] * right[:, None, c] for c in range(channels)))
+
+
 def _scores(queries: Array, keys: Array, visible: Array | None) -> Array:
     """Unscaled, so that an interior tile is the product as it stands."""
-    scores = _dot("rid,rjd->rij", queries, keys, keys.dtype)
+    scores = _pairs(queries, keys)
     return scores if visible is None else jnp.where(visible, scores, -jnp.inf)
 
 
@@ -102,11 +113,11 @@ def _gradients(scale: float, tiling: Tiling, *rows: Array) -> Arrays:
             d_queries, dk_t, dv_t = sums
             keys = tile.read(k)
             weights = jnp.exp(scale * _scores(queries, keys, visible) - log_totals)
-            d_scores = scale * weights * (dot("rid,rjd->rij", d_outs, tile.read(v)) - means)
+            d_scores = scale * weights * (_pairs(d_outs, tile.read(v)) - means)
             return (
                 d_queries + dot("rij,rjd->rid", d_scores, keys),
-                tile.write(dk_t, tile.read(dk_t, axis=2) + dot("rdi,rij->rdj", queries_t, d_scores), axis=2),
-                tile.write(dv_t, tile.read(dv_t, axis=2) + dot("rdi,rij->rdj", d_outs_t, weights), axis=2),
+                tile.add(dk_t, dot("rdi,rij->rdj", queries_t, d_scores), axis=2),
+                tile.add(dv_t, dot("rdi,rij->rdj", d_outs_t, weights), axis=2),
             )
 
         dq, dk_t, dv_t = gradients

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdna_kernels.recurrence import delay, split, states_entering
+from jaxdna_kernels.xla_fusion import row_sums
 
 ScanTiles = Callable[[Array, Array], tuple[Array, Array]]
 """From `kept` (2, batch, tiles, tile) and `added` (batch, tiles, tile, width), both directions'
@@ -45,7 +46,7 @@ def _backward(scan_tiles: ScanTiles, tile: int, saved: tuple, cotangent: Array) 
     # Each direction's gradient is a scan the other way, whose factors come one step late.
     late = jnp.stack([delay(kept[1 - d], axis=1, reverse=bool(d)) for d in (0, 1)])
     d_states = _scans(late, cotangent, scan_tiles, tile)[::-1]
-    d_kept = [jnp.sum(d_states[d] * delay(states[d], axis=1, reverse=bool(d)), axis=-1) for d in (0, 1)]
+    d_kept = [row_sums(d_states[d] * delay(states[d], axis=1, reverse=bool(d)))[..., 0] for d in (0, 1)]
     return jnp.stack(d_kept), d_states[0] + d_states[1]
 
 

@@ -11,18 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdna_kernels.segments import PADDING
-from jaxdna_kernels.xla_fusion import stored
-
-
-def row_sums(x: Array) -> Array:
-    """Sums over the last axis, which is kept."""
-    sums = jnp.dot(x.reshape(-1, x.shape[-1]), jnp.ones(x.shape[-1], x.dtype), precision="highest")
-    return sums.reshape(*x.shape[:-1], 1)
-
-
-def column_sums(x: Array) -> Array:
-    """Sums over all axes but the last."""
-    return x.reshape(-1, x.shape[-1]).sum(axis=0)
+from jaxdna_kernels.xla_fusion import column_sums, row_sums, stored
 
 
 def _shift(x: Array, offset: int) -> Array:
@@ -37,7 +26,7 @@ def _silu_gradient(x: Array, cotangent: Array) -> Array:
 
 
 def conv(x: Array, kernel: Array, bias: Array, runs: Array) -> Array:
-    rows, runs = x.reshape(runs.size, -1), runs.reshape(-1, 1)
+    rows, runs = x.reshape(runs.size, -1), stored(runs.reshape(-1, 1))
     return jnp.stack([_conv(rows, kernel[d], bias[d], runs, bool(d)).reshape(x.shape) for d in (0, 1)])
 
 
@@ -54,8 +43,7 @@ def _taps(kernel: Array, runs: Array, reverse: bool) -> list[tuple[Array, int, A
 
 def _filter(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> Array:
     # A loop over layers would slice the weights anew for each element, which keeps a CPU from vectorising.
-    weights = stored(jnp.concatenate([kernel, bias[None]]).reshape(len(bias), -1)).reshape(-1, len(bias))
-    kernel, bias = weights[:-1], weights[-1]
+    kernel, bias = stored((kernel, bias))
     total = jnp.where(runs == PADDING, 0, bias[None])
     for tap, offset, inside in _taps(kernel, runs, reverse):
         total += jnp.where(inside, _shift(x, offset).astype(jnp.float32), 0) * tap
@@ -89,7 +77,7 @@ _conv.defvjp(lambda *arguments: (_conv(*arguments), arguments[:4]), _conv_backwa
 
 def norm(y: Array, gate: Array, scale: Array, epsilon: float) -> Array:
     forward, reverse, rows = (x.reshape(-1, x.shape[-1]) for x in (*jnp.unstack(y), gate))
-    return _norm((forward, reverse), rows, scale / 2, epsilon).reshape(gate.shape)
+    return _norm((forward, reverse), rows, stored(scale / 2), epsilon).reshape(gate.shape)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
@@ -106,9 +94,7 @@ def _widen(ys: tuple[Array, Array], gate: Array) -> tuple[list[Array], Array, Ar
 
 def _norm_forward(ys: tuple[Array, Array], gate: Array, scale: Array, epsilon: float) -> tuple[Array, tuple]:
     wide, _, opening = _widen(ys, gate)
-    inverse = [
-        jax.lax.rsqrt(jnp.square(y * opening).sum(-1, keepdims=True) / y.shape[-1] + epsilon) for y in wide
-    ]
+    inverse = [jax.lax.rsqrt(row_sums(jnp.square(y * opening)) / y.shape[-1] + epsilon) for y in wide]
     out = opening * (wide[0] * inverse[0] * scale[:1] + wide[1] * inverse[1] * scale[1:])
     return out.astype(gate.dtype), (ys, gate, scale, inverse)
 
@@ -120,7 +106,7 @@ def _norm_backward(epsilon: float, saved: tuple, cotangent: Array) -> tuple:
     d_gated, d_scale = [], []
     for d, y in enumerate(wide):
         product = cotangent * opening * y
-        along = jnp.dot(product, scale[d], precision="highest")[:, None] * inverse[d] ** 3 / y.shape[-1]
+        along = row_sums(product, scale[d]) * inverse[d] ** 3 / y.shape[-1]
         d_gated.append(cotangent * scale[d, None] * inverse[d] - y * opening * along)
         d_scale.append(column_sums(product * inverse[d]))
     d_gate = _silu_gradient(logit, d_gated[0] * wide[0] + d_gated[1] * wide[1])

@@ -2,7 +2,8 @@
 
 A loop walks spans of chunks, so that a span's decay matrices are the only ones alive. Within a
 span the chunks run side by side, joined by an associative scan. Products are spelled so that no
-large operand needs its last axis moved, which is slow on a CPU.
+large operand needs its last axis moved, which is slow on a CPU. What is `stored`, XLA would
+otherwise compute again inside each pass that reads it.
 """
 
 import functools
@@ -17,7 +18,7 @@ from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.recurrence import delay, scan_order, split, states_entering
 from jaxdna_kernels.segments import PADDING
 from jaxdna_kernels.ssd.chunks import Factors, factors
-from jaxdna_kernels.ssd.xla_pointwise import column_sums, row_sums
+from jaxdna_kernels.xla_fusion import column_sums, row_sums, stored
 
 # A CPU wants a span to stay in its cache, and a GPU wants few steps.
 CPU_SPAN_ELEMENTS, GPU_SPAN_ELEMENTS = 2**16, 2**25
@@ -40,14 +41,14 @@ class Chunks(NamedTuple):
 def scan(x: Array, step: Array, rate: Array, b: Array, c: Array, skip: Array, runs: Array) -> Array:
     # Work within chunks grows with their length, and work between them with the state's size.
     chunk = 32 if b.shape[-1] <= 32 else 64
-    runs = split(runs, 1, chunk, PADDING)
+    runs = stored(split(runs, 1, chunk, PADDING))
     weights = jax.tree.map(jnp.unstack, factors(step, rate, runs))
     same_run = runs[..., None] == runs[..., None, :]
     both = []
     for d, arrays in enumerate(zip(*map(jnp.unstack, (x, b, c)), strict=True)):
         own_x, own_b, own_c = (split(array, 1, chunk) for array in arrays)
         reaches = (scan_order(chunk)[d, None, None] & same_run).astype(jnp.float32)
-        both.append(Chunks(own_x, own_b, own_c, Factors(*(w[d] for w in weights)), reaches))
+        both.append(Chunks(own_x, own_b, own_c, *stored((Factors(*(w[d] for w in weights)), reaches))))
     return jnp.stack([y.reshape(len(y), -1, y.shape[-1])[:, : x.shape[2]] for y in _scan(both, skip)])
 
 
@@ -63,7 +64,7 @@ def _by_head(x: Array, heads: int) -> Array:
 
 def _weigh(x: Array, weights: Float[Array, "batch chunks heads chunk"]) -> Array:
     heads = _by_head(x.astype(jnp.float32), weights.shape[2])
-    return (heads * weights.swapaxes(2, 3)[..., None]).reshape(x.shape)
+    return (heads * stored(weights.swapaxes(2, 3))[..., None]).reshape(x.shape)
 
 
 def _pairs(span: Chunks) -> tuple[Array, Array]:
@@ -79,7 +80,7 @@ def _advance(skip: Array, reverse: bool, state: Array, span: Chunks) -> tuple[Ar
     x, weights, heads = span.x, span.weights, len(skip)
     head_width, end = x.shape[-1] // heads, 0 if reverse else -1
     added = _product(span.b.swapaxes(2, 3), _weigh(x, weights.leaving).astype(x.dtype))
-    carry = jnp.repeat(weights.carry, head_width, axis=-1)[:, :, None]
+    carry = stored(jnp.repeat(weights.carry, head_width, axis=-1))[:, :, None]
     states = state[:, None]
     if x.shape[1] > 1:
         kept = 1 + delay(jax.lax.cumprod(carry, axis=1, reverse=reverse) - 1, axis=1, reverse=reverse)
@@ -89,7 +90,7 @@ def _advance(skip: Array, reverse: bool, state: Array, span: Chunks) -> tuple[Ar
     scores, decay = _pairs(span)
     mixing = (scores * decay).astype(x.dtype)
     within = _product(mixing, _by_head(x, heads).swapaxes(2, 3)).swapaxes(2, 3).reshape(x.shape)
-    within += x.astype(jnp.float32) * jnp.repeat(skip, head_width)[None, None, None]
+    within += x.astype(jnp.float32) * stored(jnp.repeat(skip, head_width))[None, None, None]
     states = states.astype(x.dtype)
     return state, ((within + _weigh(_product(span.c, states), weights.entering)).astype(x.dtype), states)
 
@@ -139,7 +140,7 @@ def _forward(both: list[Chunks], skip: Array) -> tuple[list[Array], tuple]:
     outputs, states = zip(
         *_walk(_advance, skip, [(chunks,) for chunks in both], transposed=False), strict=True
     )
-    return list(outputs), (both, skip, states)
+    return stored(list(outputs)), (both, skip, states)
 
 
 def _projection_gradients(dy: Array, c: Array, states: Array, entering: Array) -> tuple[Array, Array]:
@@ -153,7 +154,7 @@ def _backward_step(
     skip: Array, reverse: bool, d_state: Array, span: Chunks, dy: Array, states: Array
 ) -> tuple:
     (x, b, c, weights, reaches), heads = span, len(skip)
-    mirrored = Chunks(dy, c, b, weights.mirrored(), reaches.swapaxes(2, 3))
+    mirrored = Chunks(dy, c, b, weights.mirrored(), stored(reaches.swapaxes(2, 3)))
     d_state, (dx, d_states) = _advance(skip, not reverse, d_state, mirrored)
     dc, d_entering = _projection_gradients(dy, c, states, weights.entering)
     db, d_leaving = _projection_gradients(x, b, d_states, weights.leaving)
@@ -183,7 +184,7 @@ def _backward(saved: tuple, dys: list[Array]) -> tuple[list[Chunks], Array]:
     both, skip, states = saved
     results = _walk(_backward_step, skip, list(zip(both, dys, states, strict=True)), transposed=True)
     unused = jnp.zeros_like(both[0].reaches)
-    gradients = [Chunks(dx, db, dc, d_weights, unused) for dx, db, dc, d_weights, _ in results]
+    gradients = [Chunks(stored(dx), db, dc, d_weights, unused) for dx, db, dc, d_weights, _ in results]
     return gradients, jnp.stack([column_sums(d_skip) for *_, d_skip in results])
 
 
