@@ -40,7 +40,9 @@ class _Budget(NamedTuple):
     """Roughly what the device could have computed while a new shape compiles."""
 
 
-_CPU = _Budget(4096, 3e11)
+# A CPU's batch should stay in its cache, yet outweigh the cost of a call.
+_CPU, _CPU_TINY_MODEL = _Budget(2048, 3e11), _Budget(4096, 3e11)
+_TINY_MODEL = 500_000
 _GPU = _Budget(65536, 1e15)
 
 
@@ -72,11 +74,11 @@ def run_windows(
     from the start. `values_per_base` is the width of a per-base result, of which fewer can wait for
     their turn. `bases_per_batch` replaces the device's usual batch.
     """
-    budget = _GPU if gpu() else _CPU
     mesh = local_mesh()
     devices = mesh.size
-    bases_per_batch = bases_per_batch or budget.bases_per_batch
     model_values = sum(leaf.size for leaf in jax.tree.leaves(variables))
+    budget = _GPU if gpu() else _CPU if model_values >= _TINY_MODEL else _CPU_TINY_MODEL
+    bases_per_batch = bases_per_batch or budget.bases_per_batch
     threads = batches_at_once(model_values, devices)
     bases_per_compilation = (
         devices * budget.flops_per_compilation / (2 * model_values + _FLOPS_BESIDES_MATMULS)
@@ -85,7 +87,7 @@ def run_windows(
     pool_bases = devices * max(
         min(_BASES_SORTED_AT_ONCE, _VALUES_WAITING // values_per_base), bases_per_batch
     )
-    placed = jax.device_put(variables) if devices == 1 else place(variables, mesh)
+    placed = jax.tree.map(_on_device, variables) if devices == 1 else place(variables, mesh)
 
     def run(batch: _Batch) -> PyTree:
         return map_rows(forward, mesh, module, placed, *_arrays(batch, module.tokenizer.pad_id))
@@ -106,6 +108,10 @@ def run_windows(
         while turn in finished:
             yield finished.pop(turn)
             turn += 1
+
+
+def _on_device(leaf: Any) -> Array:
+    return leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf)
 
 
 def _batches(

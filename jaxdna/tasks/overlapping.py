@@ -1,9 +1,10 @@
 """Keeping a device busy: batches are started before their results are asked for."""
 
 import collections
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -52,7 +53,7 @@ def side_by_side(
         begun = sum(bases(other) for other, _ in waiting)
         return len(waiting) < 2 * threads and begun + bases(batch) <= _BASES_AT_ONCE
 
-    pool = ThreadPoolExecutor(threads)
+    pool = _pool(threads)
     try:
         for batch in batches:
             while waiting and not has_room(batch):
@@ -61,4 +62,10 @@ def side_by_side(
         while waiting:
             yield oldest()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for _, future in waiting if not future.cancel()])
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Kept from call to call, because starting threads takes as long as a small batch."""
+    return ThreadPoolExecutor(threads)
