@@ -21,6 +21,8 @@ from jaxdna_kernels.attention.xla_tiles import (
 from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.xla_fusion import stored
 
+_SMALL_HEAD, _FEW_KEYS = 32, 128
+
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(5, 6))
 def attend(
@@ -60,7 +62,7 @@ def _dot(subscripts: str, a: Array, b: Array, dtype: jnp.dtype) -> Array:
 def _pairs(left: Array, right: Array) -> Array:
     """The product of each row of `left` with each row of `right`."""
     _, keys, channels = right.shape
-    if gpu() or channels > (32 if keys <= 128 else 16):
+    if gpu() or channels > _SMALL_HEAD or keys > _FEW_KEYS:
         return _dot("rid,rjd->rij", left, right, right.dtype)
     # One core would take such small matmuls in turn. Written out, they join the next pass, on all cores.
     left, right = left.astype(jnp.float32), stored(right.astype(jnp.float32).mT)
