@@ -3,12 +3,15 @@
 import functools
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxdna.layers.execution import Execution
 from jaxdna.layers.products import project
 from jaxdna_kernels.activations import exact_gelu
+from jaxdna_kernels.backends import gpu
+from jaxdna_kernels.xla_fusion import stored
 
 
 class TokenConvolution(nn.Module):
@@ -31,12 +34,31 @@ class TokenConvolution(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (width,))
         # With the taps as a batch on both sides, XLA need not transpose the kernel.
         tables = jnp.broadcast_to(table, (self.size, vocabulary, width))
-        tap_tables = jnp.matmul(tables, kernel, precision="highest").reshape(-1, width)
+        tap_tables = jnp.matmul(tables, kernel, precision="highest")
         padded = jnp.pad(ids, ((0, 0), (self.size // 2, self.size // 2)), constant_values=-1)
-        neighbours = jnp.stack([padded[:, tap : tap + ids.shape[1]] for tap in range(self.size)], axis=-1)
-        chosen = nn.one_hot(neighbours, vocabulary).reshape(*ids.shape, -1)
-        summed = project(chosen, tap_tables, self.execution)
-        return summed.astype(jnp.float32) + bias[None, None]
+        neighbours = [padded[:, tap : tap + ids.shape[1]] for tap in range(self.size)]
+        add_rows = _multiply_rows if gpu() else _gather_rows
+        return add_rows(self.execution, tap_tables, neighbours) + bias[None, None]
+
+
+def _multiply_rows(execution: Execution, tables: Array, ids: list[Array]) -> Array:
+    """The sum of `tables[tap, ids[tap]]`, in which an id outside the table adds nothing."""
+    _, vocabulary, width = tables.shape
+    chosen = nn.one_hot(jnp.stack(ids, axis=-1), vocabulary).reshape(*ids[0].shape, -1)
+    return project(chosen, tables.reshape(-1, width), execution).astype(jnp.float32)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _gather_rows(execution: Execution, tables: Array, ids: list[Array]) -> Array:
+    """The same, three times as fast on a CPU. Its gradient is still the product's."""
+    with_zeros = stored(jnp.pad(tables, ((0, 0), (1, 1), (0, 0))))
+    rows = (table.at[own + 1].get(mode="clip") for table, own in zip(with_zeros, stored(ids), strict=True))
+    return functools.reduce(jnp.add, rows)
+
+
+@_gather_rows.defjvp
+def _tangent(execution: Execution, operands: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return stored(_gather_rows(execution, *operands)), _multiply_rows(execution, tangents[0], operands[1])
 
 
 class GrooveFusion(nn.Module):
