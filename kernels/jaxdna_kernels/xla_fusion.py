@@ -31,8 +31,3 @@ def row_sums(x: Float[Array, "... width"], weights: Float[Array, " width"] | Non
         return jnp.sum(x if weights is None else x * jnp.broadcast_to(weights, x.shape), -1, keepdims=True)
     weights = jnp.ones(x.shape[-1], x.dtype) if weights is None else weights
     return jnp.dot(x.reshape(-1, x.shape[-1]), weights, precision="highest").reshape(*x.shape[:-1], 1)
-
-
-def column_sums(x: Float[Array, "... width"]) -> Float[Array, " width"]:
-    """Sums over all axes but the last."""
-    return x.reshape(-1, x.shape[-1]).sum(axis=0)

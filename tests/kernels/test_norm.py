@@ -38,6 +38,21 @@ def test_values_and_gradients(backend, dtype, monkeypatch):
     assert check.passed, check
 
 
+@pytest.mark.parametrize("centre", [False, True])
+def test_xla_in_forward_mode(centre):
+    """A model's last norm takes this path whatever the backend."""
+    random = np.random.default_rng(0)
+    shapes = (5, 12), (12,), (12,)
+    operands, tangents = ([random.normal(1, 1, shape).astype(np.float32) for shape in shapes] for _ in "ot")
+
+    def call(backend, x, scale, bias):
+        options = {"epsilon": 0.1, "dtype": "float32", "backend": backend}
+        return add_and_normalise(x, None, scale, bias if centre else None, **options)[1]
+
+    ours, expected = (jax.jvp(functools.partial(call, b), operands, tangents) for b in ("xla", "reference"))
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
 def test_a_float32_stream_with_a_narrow_branch():
     def call(stream, added, scale, backend):
         summed, out = add_and_normalise(

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.norm import reference
-from jaxdna_kernels.xla_fusion import column_sums, row_sums
+from jaxdna_kernels.xla_fusion import row_sums
 
 _recomputed = jax.checkpoint(reference.normalise, prevent_cse=False, static_argnums=3)
 
@@ -28,27 +28,31 @@ def add_and_normalise(
     return stream, normalise(stream, scale, bias, epsilon).astype(dtype)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
 def _by_products(x: Array, scale: Array, bias: Array | None, epsilon: float) -> Array:
-    """On a CPU, the reductions that differentiation gives take two to four times as long."""
-    return _forward(x, scale, bias, epsilon)[0]
+    """On a CPU, the reductions in the definition's gradient take two to four times as long."""
+    scaled = _standardise(x, bias is not None, epsilon)[0] * scale[None]
+    return scaled if bias is None else scaled + bias[None]
 
 
-def _forward(x: Array, scale: Array, bias: Array | None, epsilon: float) -> tuple[Array, tuple]:
-    mean = 0.0 if bias is None else row_sums(x) / len(scale)
-    factor = jax.lax.rsqrt(row_sums(jnp.square(x - mean)) / len(scale) + epsilon)
-    scaled = (x - mean) * factor * scale[None]
-    return scaled if bias is None else scaled + bias[None], (x, scale, bias, mean, factor)
+def _standardise(x: Array, centre: bool, epsilon: float) -> tuple[Array, Array]:
+    """Rows of unit size, and the factor that gave each that size."""
+    x = x - row_sums(x) / x.shape[1] if centre else x
+    factor = jax.lax.rsqrt(row_sums(jnp.square(x)) / x.shape[1] + epsilon)
+    return x * factor, factor
 
 
-def _backward(epsilon: float, saved: tuple, d_y: Array) -> tuple[Array, Array, Array | None]:
-    x, scale, bias, mean, factor = saved
-    unit, shares = (x - mean) * factor, scale / len(scale)
-    along = d_y * unit
-    d_unit = d_y * scale[None] - unit * row_sums(along, shares)
-    if bias is None:
-        return factor * d_unit, column_sums(along), None
-    return factor * (d_unit - row_sums(d_y, shares)), column_sums(along), column_sums(d_y)
+@_by_products.defjvp
+def _tangent(epsilon: float, operands: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (x, scale, bias), (d_x, d_scale, d_bias) = operands, tangents
+    unit, factor = _standardise(x, bias is not None, epsilon)
+    d_unit = d_x * factor
 
+    def scaled_mean(rows: Array) -> Array:
+        # Spread by a product too, so that its transpose is one.
+        return row_sums(rows) @ (scale / len(scale))[None]
 
-_by_products.defvjp(_forward, _backward)
+    d_y = d_unit * scale[None] + unit * (d_scale[None] - scaled_mean(unit * d_unit))
+    if bias is not None:
+        d_y += d_bias[None] - scaled_mean(d_unit)
+    return _by_products(x, scale, bias, epsilon), d_y

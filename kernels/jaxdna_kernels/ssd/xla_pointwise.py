@@ -11,7 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdna_kernels.segments import PADDING
-from jaxdna_kernels.xla_fusion import column_sums, row_sums, stored
+from jaxdna_kernels.xla_fusion import row_sums, stored
+
+
+def column_sums(x: Array) -> Array:
+    """Sums over all axes but the last."""
+    return x.reshape(-1, x.shape[-1]).sum(axis=0)
 
 
 def _shift(x: Array, offset: int) -> Array:

@@ -18,7 +18,8 @@ from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.recurrence import delay, scan_order, split, states_entering
 from jaxdna_kernels.segments import PADDING
 from jaxdna_kernels.ssd.chunks import Factors, factors
-from jaxdna_kernels.xla_fusion import column_sums, row_sums, stored
+from jaxdna_kernels.ssd.xla_pointwise import column_sums
+from jaxdna_kernels.xla_fusion import row_sums, stored
 
 # A CPU wants a span to stay in its cache, and a GPU wants few steps.
 CPU_SPAN_ELEMENTS, GPU_SPAN_ELEMENTS = 2**16, 2**25
