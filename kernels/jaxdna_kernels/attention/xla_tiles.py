@@ -49,11 +49,11 @@ class Tiling(NamedTuple):
 
 
 class Span(NamedTuple):
-    """`count` stretches of positions, `step` apart. Each is read as a row of its own."""
+    """Stretches of `size` positions, `step` apart. Each is read as a row of its own."""
 
     first: Array
     size: int
-    count: int = 1
+    stretches: int = 1
     step: int = 0
 
     def read(self, x: Array, axis: int = 1) -> Array:
@@ -69,7 +69,7 @@ class Span(NamedTuple):
         return self._put(x, whole + joined, axis)
 
     def _whole(self, x: Array, axis: int) -> Array:
-        size = self.size + (self.count - 1) * self.step
+        size = self.size + (self.stretches - 1) * self.step
         return jax.lax.dynamic_slice_in_dim(x, self.first, size, axis, allow_negative_indices=False)
 
     def _put(self, x: Array, whole: Array, axis: int) -> Array:
@@ -77,11 +77,11 @@ class Span(NamedTuple):
         return jax.lax.dynamic_update_slice_in_dim(x, whole, self.first, axis, allow_negative_indices=False)
 
     def _cut(self, whole: Array, axis: int) -> Array:
-        if self.count == 1:
+        if self.stretches == 1:
             return whole
         steps = whole.reshape(*whole.shape[:axis], -1, self.step, *whole.shape[axis + 1 :])
         steps = jnp.moveaxis(steps, axis, 1)
-        shifted = [steps[:, shift : shift + self.count] for shift in range(self.size // self.step)]
+        shifted = [steps[:, shift : shift + self.stretches] for shift in range(self.size // self.step)]
         return jax.lax.collapse(jnp.concatenate(shifted, axis + 1), 0, 2)
 
 
