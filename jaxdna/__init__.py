@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jaxdna.jobs.score import score
     from jaxdna.model import Model, create, load
 
-__version__ = "0.2.1"
+__version__ = "0.2.2"
 __all__ = [
     "Model",
     "UserError",
