@@ -31,6 +31,8 @@ def fetch(hub_id: str) -> Path:
                     revision=revision or None,
                     allow_patterns=["config.json", "model.json", "*.index.json", weights],
                     ignore_patterns="*/*",
+                    # Otherwise some versions ask the hub for a commit's files even when offline.
+                    local_files_only=huggingface_hub.constants.HF_HUB_OFFLINE,
                 )
             )
             if any(folder.glob(weights)):
