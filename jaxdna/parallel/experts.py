@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxdna.parallel.rules import EXPERT, expert_shards
 from jaxdna.parallel.shards import shard_axes
-from jaxdna_kernels.backends import Backend
+from jaxdna_kernels.backends import Backend, gpu
 from jaxdna_kernels.moe import mix_experts
 from jaxdna_kernels.moe.dispatch import combine, take
 
@@ -84,6 +84,18 @@ def _route(chosen: Array, own: int, setting: _Setting) -> _Routes:
     return _Routes(peer, chosen % own, rank, (longest + setting.slots - 1) // setting.slots)
 
 
+def _swap(slots: Array) -> Array:
+    return jax.lax.all_to_all(slots, EXPERT, split_axis=0, concat_axis=0, tiled=True)
+
+
+def _swap_both(tokens: Array, labels: Array) -> tuple[Array, Array]:
+    if gpu():
+        return _swap(tokens), _swap(labels)
+    # Between hosts' CPUs, two exchanges that do not wait for each other can deadlock.
+    both = _swap(jnp.concatenate([tokens.astype(labels.dtype), labels], axis=1))
+    return both[:, : tokens.shape[1]].astype(tokens.dtype), both[:, tokens.shape[1] :]
+
+
 def _exchange(
     setting: _Setting,
     routes: _Routes,
@@ -102,13 +114,12 @@ def _exchange(
     # One message carries both. Counted from 1, the expert of an empty slot reads as "nowhere".
     labels = jnp.stack([routes.expert.astype(jnp.float32) + 1, weights], axis=-1).reshape(choices, 2)
 
-    swap = functools.partial(jax.lax.all_to_all, axis_name=EXPERT, split_axis=0, concat_axis=0, tiled=True)
-    tokens = swap(_to_slots(x, token_of_slot, slot_of_choice))
-    expert, weight = jnp.split(swap(take(labels, choice_of_slot)), 2, axis=1)
+    tokens, labels = _swap_both(_to_slots(x, token_of_slot, slot_of_choice), take(labels, choice_of_slot))
+    expert, weight = jnp.split(labels, 2, axis=1)
     results = mix_experts(
         tokens, expert.astype(jnp.int32) - 1, weight, gate_up, down, backend=setting.backend
     )
-    return _to_tokens(swap(results), token_of_slot, slot_of_choice)
+    return _to_tokens(_swap(results), token_of_slot, slot_of_choice)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
