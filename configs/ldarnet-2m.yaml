@@ -23,3 +23,6 @@ optimizer:
   learning_rate: 5.0e-4
   schedule: warmup-stable-decay
   weight_decay: 0.01
+
+execution:
+  unroll: true

@@ -14,6 +14,8 @@ COMPILER_OPTIONS = {
     "xla_gpu_dot_merger_threshold_mb": 0,
     # XLA stops at 256 bits by default, even where the CPU has AVX-512.
     "xla_cpu_prefer_vector_width": 512,
+    # Without it, a step copies both of Adam's moments before it overwrites them.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
 }
 """Each kind of device ignores the others' options."""
 

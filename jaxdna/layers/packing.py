@@ -13,7 +13,7 @@ from jaxdna_kernels.moving_average import sum_of_scans
 from jaxdna_kernels.segments import PADDING, number_runs, run_starts
 
 ALIGNMENT = 128
-MIN_SAVED_SLOTS = 512
+MIN_SAVED_SLOTS = 256
 BUCKETS = {1.2: 1e8, 2.0: 5e9}
 """The smaller capacities, as multiples of the number of chunks that the model aims at, and the FLOPs
 that each must save to be worth compiling."""

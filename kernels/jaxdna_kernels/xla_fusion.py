@@ -1,5 +1,7 @@
 """Steering which operations XLA fuses, where its CPU backend chooses badly."""
 
+import math
+from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
@@ -10,6 +12,9 @@ from jaxtyping import Array, Float
 from jaxdna_kernels.backends import gpu
 
 Arrays = TypeVar("Arrays")
+
+_UNROLLED_ROWS = 4
+"""A CPU vectorises a sum of so many rows, and not one of more."""
 
 
 def stored(arrays: Arrays) -> Arrays:
@@ -31,3 +36,15 @@ def row_sums(x: Float[Array, "... width"], weights: Float[Array, " width"] | Non
         return jnp.sum(x if weights is None else x * jnp.broadcast_to(weights, x.shape), -1, keepdims=True)
     weights = jnp.ones(x.shape[-1], x.dtype) if weights is None else weights
     return jnp.dot(x.reshape(-1, x.shape[-1]), weights, precision="highest").reshape(*x.shape[:-1], 1)
+
+
+def column_sums(arrays: Sequence[Float[Array, "rows width"]]) -> list[Float[Array, " width"]]:
+    """Each array's sum over its rows, in one pass over what they are all computed from.
+
+    The CPU backend gives a loop several results only when it is one reduction of several arrays.
+    """
+    rows, width = arrays[0].shape
+    grouped = [x.reshape(-1, math.gcd(rows, _UNROLLED_ROWS), width) for x in arrays]
+    zeros = [jnp.zeros((), x.dtype) for x in arrays]
+    parts = jax.lax.reduce(grouped, zeros, lambda sums, terms: list(map(jnp.add, sums, terms)), (1,))
+    return [part.sum(axis=0) for part in parts]

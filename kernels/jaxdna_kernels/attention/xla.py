@@ -19,7 +19,7 @@ from jaxdna_kernels.attention.xla_tiles import (
     map_rows,
 )
 from jaxdna_kernels.backends import gpu
-from jaxdna_kernels.xla_fusion import stored
+from jaxdna_kernels.xla_fusion import row_sums, stored
 
 _SMALL_HEAD, _FEW_KEYS = 32, 128
 
@@ -45,7 +45,7 @@ def _forward(
 
 def _backward(radii: tuple[int, ...], scale: float, saved: Arrays, d_out: Array) -> tuple[Array | None, ...]:
     *inputs, out = saved
-    mean = jnp.sum(out.astype(jnp.float32) * d_out.astype(jnp.float32), axis=3, keepdims=True)
+    mean = row_sums(out.astype(jnp.float32) * d_out.astype(jnp.float32))
     empty = tuple(map(jnp.zeros_like, inputs[:3]))
     return *map_rows(functools.partial(_gradients, scale), radii, (*inputs, mean, d_out), empty), None, None
 

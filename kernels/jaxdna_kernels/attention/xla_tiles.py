@@ -23,7 +23,7 @@ class Limits(NamedTuple):
     """Of all the rows that are copied out together."""
 
 
-LIMITS = {"cpu": Limits(1024, 512, 2**19, 2**15), "gpu": Limits(1024, 4096, 2**27, 2**24)}
+LIMITS = {"cpu": Limits(1024, 512, 2**20, 2**15), "gpu": Limits(1024, 4096, 2**27, 2**24)}
 _LOOP_COST = 64
 """Walking a window's blocks costs as much as scoring so many more keys."""
 _WIDEST_BAND = 64

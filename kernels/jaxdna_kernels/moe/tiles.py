@@ -55,4 +55,4 @@ def xla_tile_rows(choices: int, experts: int) -> tuple[int, ...]:
     share = choices // experts
     if share >= 512:
         return 512, 128
-    return (128,) if share >= 128 else (64,) if share >= 64 else (32,)
+    return (256, 64) if share >= 64 else (32,)

@@ -85,8 +85,9 @@ def _forward(
 def _backward(saved: tuple, d_y: Array) -> tuple[Array | None, ...]:
     x, gate_up, down, plan, kept = saved
 
-    def one_expert(carry: tuple, expert: Array) -> tuple[tuple, tuple[Array, Array]]:
-        own_gate_up, own_down = gate_up[expert], down[expert]
+    def one_expert(expert: Array, carry: tuple) -> tuple:
+        rows, matrices = carry
+        own_gate_up, own_down = (stack[expert] for stack in matrices)
 
         def one_tile(carry: tuple, tile: _Tile) -> tuple:
             d_inputs, d_weights, d_gate_up, d_down = carry
@@ -102,11 +103,17 @@ def _backward(saved: tuple, d_y: Array) -> tuple[Array | None, ...]:
             )
 
         sums = jnp.zeros(own_gate_up.shape, jnp.float32), jnp.zeros(own_down.shape, jnp.float32)
-        d_inputs, d_weights, d_gate_up, d_down = _over_tiles(plan, expert, one_tile, (*carry, *sums))
-        return (d_inputs, d_weights), (d_gate_up.astype(x.dtype), d_down.astype(x.dtype))
+        d_inputs, d_weights, *sums = _over_tiles(plan, expert, one_tile, (*rows, *sums))
+        # An expert's gradients take the place of its matrices, which saves filling new stacks with zeros.
+        return (d_inputs, d_weights), tuple(
+            lax.dynamic_update_index_in_dim(stack, own.astype(x.dtype), expert, 0)
+            for stack, own in zip(matrices, sums, strict=True)
+        )
 
     blank = jnp.zeros((len(kept), x.shape[1]), x.dtype), jnp.zeros(len(kept), jnp.float32)
-    (d_inputs, d_weights), (d_gate_up, d_down) = lax.scan(one_expert, blank, jnp.arange(len(down)))
+    (d_inputs, d_weights), (d_gate_up, d_down) = lax.fori_loop(
+        0, len(down), one_expert, (blank, (gate_up, down))
+    )
     return combine(d_inputs, plan.row_of_choice), None, take(d_weights, plan.row_of_choice), d_gate_up, d_down
 
 

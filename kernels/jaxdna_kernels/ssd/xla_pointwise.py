@@ -11,12 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdna_kernels.segments import PADDING
-from jaxdna_kernels.xla_fusion import row_sums, stored
-
-
-def column_sums(x: Array) -> Array:
-    """Sums over all axes but the last."""
-    return x.reshape(-1, x.shape[-1]).sum(axis=0)
+from jaxdna_kernels.xla_fusion import column_sums, row_sums, stored
 
 
 def _shift(x: Array, offset: int) -> Array:
@@ -35,23 +30,24 @@ def conv(x: Array, kernel: Array, bias: Array, runs: Array) -> Array:
     return jnp.stack([_conv(rows, kernel[d], bias[d], runs, bool(d)).reshape(x.shape) for d in (0, 1)])
 
 
-def _taps(kernel: Array, runs: Array, reverse: bool) -> list[tuple[Array, int, Array]]:
-    """Each tap's weights, its offset, and where it stays within a sequence."""
+def _tapped(x: Array, kernel: Array, runs: Array, reverse: bool) -> list[Array]:
+    """The rows that each tap meets, with zeros where it leaves a sequence."""
     reach = len(kernel) - 1
     padded = jnp.pad(runs, [(reach, reach), (0, 0)], constant_values=PADDING)
-    offsets = [lag if reverse else -lag for lag in range(reach, -1, -1)]
-    return [
-        (tap[None], offset, (padded[reach + offset :][: len(runs)] == runs) & (runs != PADDING))
-        for tap, offset in zip(kernel, offsets, strict=True)
-    ]
+    tapped = []
+    for lag in range(reach, -1, -1):
+        offset = lag if reverse else -lag
+        inside = (padded[reach + offset :][: len(runs)] == runs) & (runs != PADDING)
+        tapped.append(jnp.where(inside, _shift(x, offset).astype(jnp.float32), 0))
+    return tapped
 
 
 def _filter(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> Array:
     # A loop over layers would slice the weights anew for each element, which keeps a CPU from vectorising.
     kernel, bias = stored((kernel, bias))
     total = jnp.where(runs == PADDING, 0, bias[None])
-    for tap, offset, inside in _taps(kernel, runs, reverse):
-        total += jnp.where(inside, _shift(x, offset).astype(jnp.float32), 0) * tap
+    for tap, rows in zip(kernel, _tapped(x, kernel, runs, reverse), strict=True):
+        total += rows * tap[None]
     return total
 
 
@@ -62,19 +58,17 @@ def _conv(x: Array, kernel: Array, bias: Array, runs: Array, reverse: bool) -> A
 
 
 def _conv_backward(reverse: bool, saved: tuple, cotangent: Array) -> tuple:
-    x, kernel, bias, runs = saved
+    # A loop over layers would otherwise slice the saved rows anew for each element.
+    x, kernel, bias, runs = stored(saved)
     d_total = _silu_gradient(
         _filter(x, kernel, bias, runs, reverse), jnp.where(runs == PADDING, 0, cotangent).astype(jnp.float32)
     )
-    d_kernel = []
-    for _, offset, inside in _taps(kernel, runs, reverse):
-        count = max(0, len(x) - abs(offset))
-        targets, sources = (slice(start, start + count) for start in (max(0, -offset), max(0, offset)))
-        d_kernel.append(
-            column_sums(jnp.where(inside[targets], d_total[targets] * x[sources].astype(jnp.float32), 0))
-        )
+    d_total = stored(d_total)
+    *d_kernel, d_bias = column_sums(
+        [*(d_total * rows for rows in _tapped(x, kernel, runs, reverse)), d_total]
+    )
     dx = _filter(d_total, kernel, jnp.zeros_like(kernel[0]), runs, not reverse)
-    return dx.astype(x.dtype), jnp.stack(d_kernel), column_sums(d_total), None
+    return dx.astype(x.dtype), jnp.stack(d_kernel), d_bias, None
 
 
 _conv.defvjp(lambda *arguments: (_conv(*arguments), arguments[:4]), _conv_backward)
@@ -105,20 +99,20 @@ def _norm_forward(ys: tuple[Array, Array], gate: Array, scale: Array, epsilon: f
 
 
 def _norm_backward(epsilon: float, saved: tuple, cotangent: Array) -> tuple:
-    ys, gate, scale, inverse = saved
+    ys, gate, scale, inverse = stored(saved)
     wide, logit, opening = _widen(ys, gate)
     cotangent = cotangent.astype(jnp.float32)
-    d_gated, d_scale = [], []
+    d_gated, scale_terms = [], []
     for d, y in enumerate(wide):
         product = cotangent * opening * y
         along = row_sums(product, scale[d]) * inverse[d] ** 3 / y.shape[-1]
         d_gated.append(cotangent * scale[d, None] * inverse[d] - y * opening * along)
-        d_scale.append(column_sums(product * inverse[d]))
+        scale_terms.append(product * inverse[d])
     d_gate = _silu_gradient(logit, d_gated[0] * wide[0] + d_gated[1] * wide[1])
     return (
         tuple((d * opening).astype(gate.dtype) for d in d_gated),
         d_gate.astype(gate.dtype),
-        jnp.stack(d_scale),
+        jnp.stack(column_sums(scale_terms)),
     )
 
 

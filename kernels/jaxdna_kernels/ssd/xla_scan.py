@@ -18,7 +18,6 @@ from jaxdna_kernels.backends import gpu
 from jaxdna_kernels.recurrence import delay, scan_order, split, states_entering
 from jaxdna_kernels.segments import PADDING
 from jaxdna_kernels.ssd.chunks import Factors, factors
-from jaxdna_kernels.ssd.xla_pointwise import column_sums
 from jaxdna_kernels.xla_fusion import row_sums, stored
 
 # A CPU wants a span to stay in its cache, and a GPU wants few steps.
@@ -186,7 +185,7 @@ def _backward(saved: tuple, dys: list[Array]) -> tuple[list[Chunks], Array]:
     results = _walk(_backward_step, skip, list(zip(both, dys, states, strict=True)), transposed=True)
     unused = jnp.zeros_like(both[0].reaches)
     gradients = [Chunks(stored(dx), db, dc, d_weights, unused) for dx, db, dc, d_weights, _ in results]
-    return gradients, jnp.stack([column_sums(d_skip) for *_, d_skip in results])
+    return gradients, jnp.stack([d_skip.sum(axis=(0, 1)) for *_, d_skip in results])
 
 
 _scan.defvjp(_forward, _backward)
