@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from benchmarks import mkl
 from jaxdna_kernels.backends import gpu
 
 
@@ -58,10 +59,11 @@ def milliseconds(
 def setting() -> dict[str, Any]:
     """The hardware, and the versions of the libraries in use."""
     loaded = [name for name in ("jax", "triton", "torch", "transformers") if name in sys.modules]
+    versions = {name: sys.modules[name].__version__ for name in loaded}
     return {
         "device": jax.devices()[0].device_kind,
         "cores": len(os.sched_getaffinity(0)),
-        "versions": {name: sys.modules[name].__version__ for name in loaded},
+        "versions": versions | ({"mkl": "unlocked"} if mkl.unlocked() else {}),
     }
 
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -85,8 +86,10 @@ def test_the_pytorch_peers_compute_our_models(rows_of, preset):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="unlocking MKL needs a C compiler")
 def test_the_command_runs_a_piece(monkeypatch, tmp_path):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
-    assert main(["cpu/attention-multi-window", "--out", str(tmp_path)]) == 0
+    assert main(["cpu/attention-multi-window", "--out", str(tmp_path), "--unlock-mkl"]) == 0
     found = json.loads((tmp_path / "results.json").read_text())["results"]
     assert [list(each["ms"]) for each in found] == [[OURS, "SDPA flash"]] * 2
+    assert [each["setting"]["versions"]["mkl"] for each in found] == ["unlocked"] * 2

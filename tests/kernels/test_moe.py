@@ -81,6 +81,7 @@ def test_values_and_gradients(backend, routing):
 @pytest.mark.parametrize(
     ("backend", "tokens", "width", "hidden", "experts", "choices"),
     [
+        ("xla", 700, 8, 8, 2, 1),
         ("xla", 1100, 8, 8, 2, 1),
         pytest.param("xla", 1, 3, 1, 1, 1, marks=pytest.mark.slow),
         pytest.param("triton", 1, 3, 1, 1, 1, marks=pytest.mark.slow),

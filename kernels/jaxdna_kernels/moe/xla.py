@@ -103,11 +103,11 @@ def _backward(saved: tuple, d_y: Array) -> tuple[Array | None, ...]:
             )
 
         sums = jnp.zeros(own_gate_up.shape, jnp.float32), jnp.zeros(own_down.shape, jnp.float32)
-        d_inputs, d_weights, *sums = _over_tiles(plan, expert, one_tile, (*rows, *sums))
+        d_inputs, d_weights, *gradients = _over_tiles(plan, expert, one_tile, (*rows, *sums))
         # An expert's gradients take the place of its matrices, which saves filling new stacks with zeros.
         return (d_inputs, d_weights), tuple(
             lax.dynamic_update_index_in_dim(stack, own.astype(x.dtype), expert, 0)
-            for stack, own in zip(matrices, sums, strict=True)
+            for stack, own in zip(matrices, gradients, strict=True)
         )
 
     blank = jnp.zeros((len(kept), x.shape[1]), x.dtype), jnp.zeros(len(kept), jnp.float32)
