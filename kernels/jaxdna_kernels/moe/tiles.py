@@ -50,9 +50,9 @@ def xla_tile_rows(choices: int, experts: int) -> tuple[int, ...]:
     """The XLA path's tile heights, largest first.
 
     A matmul repacks the expert's weights, which costs as much as some 30 rows, while a small last
-    tile wastes few rows. A second height pays for its compilation only when experts have many rows.
+    tile wastes few rows. More heights pay for their compilation only when experts have many rows.
     """
     share = choices // experts
     if share >= 512:
         return 512, 128
-    return (256, 64) if share >= 64 else (32,)
+    return (256, 128, 64) if share >= 64 else (32,)
